@@ -1,0 +1,1 @@
+"""Runs a plan: one path for running, stepping, resuming, maps, loops and subgraphs."""

@@ -1,0 +1,60 @@
+"""Questions for a person, and their answers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from agentnb.engine.signals import Waiting
+from agentnb.spec.codec import digest
+from agentnb.spec.errors import GraphError, brief
+from agentnb.spec.record import Address, Record
+from agentnb.store.reuse import Memos
+
+if TYPE_CHECKING:
+    from agentnb.engine.context import Context
+
+
+def _keys(record: Record, address: Address, question: str) -> tuple[str, str]:
+    """One key for this very row, and one for the same question from any row."""
+    anywhere = digest([record.graph, address.node, address.passes, question])
+    return anywhere + str(address.rows), anywhere
+
+
+def answer_to(context: Context, question: str) -> dict[str, Any]:
+    record, since = context.drive.record, context.since
+    context.note(question=question)
+    keys = _keys(record, context.address, question)
+    given = record.answers.get(keys[0])
+    if given and given["time"] >= since:
+        return dict(given["answer"])
+    for key in keys:
+        # Within one run each row is asked, even if its question is the same as another's.
+        if (memo := context.drive.memos.find("answer", key, since)) and memo.created < record.created:
+            context.result.origin = "cached"
+            return dict(memo.value)
+    raise Waiting(f"waiting for an answer: {brief(question)}")
+
+
+def read_answer(value: Any) -> dict[str, Any]:
+    """`True` or `False`; text, which approves with that edit; or a dict of `approved` and `text`."""
+    if isinstance(value, str):
+        return {"approved": True, "text": value}
+    if isinstance(value, dict) and "approved" in value and value.keys() <= {"approved", "text"}:
+        edited = {"text": str(value["text"])} if value.get("text") is not None else {}
+        if not isinstance(value["approved"], str | dict):
+            return read_answer(value["approved"]) | edited
+    elif type(value).__name__ == "bool":  # NumPy's too.
+        return {"approved": bool(value)}
+    raise GraphError(
+        f"An answer is True, False, the edited text, or {{'approved': ..., 'text': ...}}, not {brief(repr(value))}."
+    )
+
+
+def remember(record: Record, memos: Memos, questions: dict[Address, str], answer: dict[str, Any], now: float) -> None:
+    answers = {}
+    for address, question in questions.items():
+        keys = _keys(record, address, question)
+        answers[keys[0]] = {"answer": answer, "time": now}
+        for key in keys:
+            memos.put("answer", key, answer)
+    record.change(answers=answers)

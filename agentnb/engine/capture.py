@@ -1,0 +1,53 @@
+"""Keeps each node's prints and traceback with that node."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from agentnb.spec import limits
+from agentnb.spec.errors import AgentnbError, brief
+from agentnb.spec.secrets import redact
+
+if TYPE_CHECKING:
+    from agentnb.spec.record import Result
+
+printing_to: ContextVar[Result | None] = ContextVar("printing_to", default=None)
+_OURS = str(Path(__file__).parent.parent)
+
+
+class _Router:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        result = printing_to.get()
+        if result is None:
+            return self._stream.write(text)
+        result.note(prints=redact(result.detail("prints", "") + text)[-limits.PRINTED_CHARACTERS :])
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def route_prints() -> None:
+    """From now on, what a node prints goes to its result. Everything else goes where it did."""
+    if not isinstance(sys.stdout, _Router):
+        sys.stdout = _Router(sys.stdout)
+
+
+def describe(error: BaseException) -> tuple[str, str | None]:
+    """One line for the error, and the user's part of its traceback."""
+    if isinstance(error, AgentnbError):
+        return str(error), error.user_traceback
+    frames = traceback.extract_tb(error.__traceback__)
+    first = next((index for index, frame in enumerate(frames) if not frame.filename.startswith(_OURS)), 0)
+    theirs = [frame for frame in frames[first:] if not frame.filename.startswith(_OURS)] or frames[-3:]
+    # Frames inside libraries would bury the user's line.
+    shown = [frame for frame in theirs if "site-packages" not in frame.filename] or theirs
+    line = f"{type(error).__name__}: {brief(error, 500)}".removesuffix(": ")
+    return line, redact("".join(traceback.format_list(shown[-8:])) + line)

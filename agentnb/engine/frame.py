@@ -1,0 +1,167 @@
+"""One graph's progress within a run: the top graph's, or a subgraph's for one row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from agentnb.engine.schedule import Schedule
+from agentnb.spec.errors import NodeError, suggest
+from agentnb.spec.node import Node
+from agentnb.spec.plan import Loop, Plan
+from agentnb.spec.record import SETTLED, Address, NodeStatus, Record, Result
+from agentnb.spec.templates import expression
+from agentnb.spec.validation import rivalry
+from agentnb.spec.values import SKIPPED, cells, is_table
+
+TOP = Address("")
+
+
+class Written(NamedTuple):
+    order: int
+    address: Address
+    result: Result
+
+
+class Frame:
+    """The blackboard and the schedule of `plan`, inside the node at `within`."""
+
+    def __init__(self, plan: Plan, inputs: Mapping[str, Any], within: Address = TOP) -> None:
+        self.plan, self.inputs, self.within = plan, inputs, within
+        self.schedule = Schedule(plan)
+        self.latest: dict[str, Written] = {}
+        self.loops = {loop.name: loop for loop in plan.loops}
+        self._prefix = f"{within.node}." if within.node else ""
+        self._settled = 0
+        self._remaining = len(plan.waits)
+        self._began: set[str] = set()
+
+    @property
+    def finished(self) -> bool:
+        return not self._remaining
+
+    def address(self, step: str) -> Address:
+        return Address(self._prefix + step, self.within.rows, self.within.passes + self.schedule.passes(step))
+
+    def settle(self, step: str, address: Address, result: Result) -> None:
+        self._settled += 1
+        self._remaining -= 1
+        self.latest[step] = Written(self._settled, address, result)
+        if step in self.loops and result.value:
+            loop = self.loops[step]
+            self._began -= loop.body
+            self._remaining += len(loop.body) + sum(each.body <= loop.body for each in self.plan.loops)
+            self.schedule.repeat(loop)
+            return
+        if result.status is NodeStatus.COMPLETED:
+            self._began.add(step)
+        self.schedule.settle(step)
+
+    def replay(self, record: Record) -> Iterator[tuple[str, Address, Result | None]]:
+        """Each step that becomes ready, settling those that `record` has settled after they are yielded."""
+        while self.schedule.ready:
+            step = self.schedule.ready.popleft()
+            address = self.address(step)
+            result = record.get(address)
+            yield step, address, result
+            if result and result.status in SETTLED:
+                self.settle(step, address, result)
+
+    # Reading.
+
+    def writer_of(self, name: str) -> tuple[str, Written] | None:
+        """The last node that ran and wrote `name`."""
+        found = None
+        for writer in self.plan.writers.get(name, ()):
+            written = self.latest.get(writer)
+            if written and written.result.status is NodeStatus.COMPLETED and (not found or written > found[1]):
+                found = writer, written
+        return found
+
+    def read(self, name: str) -> Any:
+        if found := self.writer_of(name):
+            node = self.plan.nodes[found[0]]
+            return published(node, name, found[1].result.value)
+        return self.inputs.get(name, SKIPPED)
+
+    def read_all(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.read(name) for name in names}
+
+    def values_for(self, node: str) -> dict[str, Any]:
+        """What `node` reads, under its own names for them."""
+        return {local: self.read(read.name) for local, read in self.plan.reads[node].items()}
+
+    # Deciding.
+
+    def reason_to_skip(self, node: Node) -> str | None:
+        """Why a ready node does not run. Raises `NodeError` if a condition cannot be evaluated."""
+        if sources := self.plan.deciding.get(node.name):
+            reasons = [self._reason_edge_is_dead(source, node) for source in sources]
+            if any(reasons) if node.join == "all" else all(reasons):
+                return next(filter(None, reasons))
+        if node.when and not node.when_is_for_rows and not holds(node.when, self.values_for(node.name)):
+            return f"its condition is false: {node.when}"
+        return None
+
+    def _reason_edge_is_dead(self, source: str, target: Node) -> str | None:
+        result, edge = self.latest[source].result, self.plan.incoming[target.name][source]
+        if result.status is NodeStatus.SKIPPED:
+            return f"{source!r} was skipped"
+        when = edge.when if edge else None
+        if when and not holds(when, self.read_all(expression(when).names)):
+            return f"the condition on {source} → {target.name} is false: {when}"
+        node = self.plan.nodes[source]
+        if node.gate and not node.for_each and not node.lets_through(result.value):
+            # A condition that looks at the answer handles a rejection itself.
+            asked = {name for text in (when, target.when) if text for name in expression(text).names}
+            if asked.isdisjoint(node.writes):
+                return f"{source!r} was rejected"
+        return None
+
+    def decide(self, loop: Loop) -> Result:
+        """Whether `loop` goes round again."""
+        edge = loop.edge
+        again = self.latest[edge.source].result.status is NodeStatus.COMPLETED
+        if again and edge.when:
+            again = holds(edge.when, self.read_all(expression(edge.when).names))
+        if again and self.schedule.passes(loop.name)[-1] >= (edge.max_iterations or 1):
+            members = " → ".join(name for name in self.plan.order if name in loop.body)
+            reason = f"the loop {members} reached its bound of {edge.max_iterations} passes (max_iterations)"
+            return Result(NodeStatus.COMPLETED, False, reason)
+        return Result(NodeStatus.COMPLETED, again)
+
+    def begin(self, node: str) -> None:
+        """Note that `node` runs in this pass. Raises `NodeError` if its place among writers would be luck."""
+        for rival, name in self.plan.rivals.get(node, ()):
+            if rival in self._began:
+                raise NodeError(rivalry(rival, node, name))
+        self._began.add(node)
+
+
+def holds(when: str, values: Mapping[str, Any]) -> bool:
+    try:
+        return expression(when).holds(values)
+    except NodeError as error:
+        raise NodeError(f"In the condition {when!r}: {error}") from None
+
+
+def published(node: Node, name: str, value: Any) -> Any:
+    """The part of a node's value that it writes under `name`."""
+    output = node.writes[name] if node.output_mapping else None
+    if output is None:
+        return value
+    if is_table(value):
+        renamed = f"{node.name}_{output}"
+        if (column := renamed if renamed in value.columns else output) in value.columns:
+            return cells(value[column])
+    elif node.for_each and isinstance(value, list):
+        return [row.get(output) if isinstance(row, dict) else None for row in value]
+    elif isinstance(value, dict) and output in value:
+        return value[output]
+    known = list(value) if is_table(value) or isinstance(value, dict) else [node.name]
+    raise NodeError(f"There is no output {output!r} for output_mapping.{suggest(output, known)}")
+
+
+def with_defaults(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {name: each.default for name, each in plan.workflow.variables.items() if not each.required}
+    return defaults | dict(given)

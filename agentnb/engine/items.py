@@ -1,0 +1,78 @@
+"""What `for_each` runs over, and how the rows' values come back together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentnb.spec.errors import NodeError, brief, suggest
+from agentnb.spec.node import Node
+from agentnb.spec.record import NodeStatus, Rows
+from agentnb.spec.templates import expression
+from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_instance, is_series, is_table, rows_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Items(NamedTuple):
+    source: Any
+    """The list or table that the outputs are added to."""
+    each: list[Any]
+
+
+def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -> Items:
+    assert node.for_each is not None
+    given = values[node.for_each] if node.for_each in values else expression(node.for_each).evaluate(values)
+    if node.group_by:
+        return _groups(node, given, sample)
+    if is_table(given):
+        table = given if sample is None else given.iloc[:sample]
+        return Items(table, rows_of(table))
+    if is_series(given):
+        given = cells(given)
+    elif is_instance(given, "numpy", "ndarray"):
+        given = given.tolist()
+    elif given is SKIPPED:
+        given = []
+    if not isinstance(given, list | tuple | range):
+        fields = f" Name one of its fields: {', '.join(map(str, given))}." if isinstance(given, dict) else ""
+        raise NodeError(
+            f"for_each needs a list or a table, and {node.for_each!r} is a {type(given).__name__}: "
+            f"{brief(repr(given), 60)}.{fields}"
+        )
+    listed = list(given[:sample])
+    return Items(listed, listed)
+
+
+def _groups(node: Node, table: Any, sample: int | None) -> Items:
+    if not is_table(table):
+        raise NodeError(f"group_by needs a table, and {node.for_each!r} is a {type(table).__name__}.")
+    columns = list(node.group_by)
+    for column in columns:
+        if column not in table.columns:
+            raise NodeError(f"There is no column {column!r} to group by.{suggest(column, table.columns)}")
+    numbered = table.reset_index(drop=True).groupby(columns, dropna=False, observed=True)
+    positions = [group.index for _, group in numbered][:sample]
+    keys = table.iloc[[group[0] for group in positions]][columns].reset_index(drop=True)
+    return Items(keys, [Row(key, rows=table.iloc[group]) for key, group in zip(rows_of(keys), positions, strict=True)])
+
+
+def assemble(node: Node, rows: Rows, warn: Callable[[str], None] = lambda message: None) -> Any:
+    """The node's value: a list for a list, and for a table that table with the outputs beside it."""
+    values = [result.value if result and result.status is NodeStatus.COMPLETED else None for result in rows.results]
+    return beside(node, rows.source, values, warn) if is_table(rows.source) else values
+
+
+def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[str], None]) -> pd.DataFrame:
+    records = [value if isinstance(value, dict) else {} if value is None else {node.name: value} for value in values]
+    names = dict.fromkeys([*(node.output_names or ()), *(key for record in records for key in record)]) or [node.name]
+    table = table.copy(deep=False)
+    for name in names:
+        column = name
+        while column in table.columns:
+            column = f"{node.name}_{column}"
+        if column != name:
+            warn(f"Node {node.name!r} gives {name!r}, which its table already has. The new column is {column!r}.")
+        table[column] = column_of([record.get(name) for record in records]).set_axis(table.index)
+    return table

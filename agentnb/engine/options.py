@@ -1,0 +1,63 @@
+"""How one run goes, apart from its graph and its inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from agentnb.engine.budget import Budget
+from agentnb.models.backend import Reply, Request
+from agentnb.models.model import Model, as_model, default_model, named_model
+from agentnb.spec.node import Node
+from agentnb.spec.plan import Plan
+
+if TYPE_CHECKING:
+    from agentnb.engine.cluster import Cluster
+    from agentnb.engine.context import Context
+
+
+class StandIn(Protocol):
+    """Answers in place of every model and tool, as a replay does. Its answers are never stored for reuse."""
+
+    reuses: bool
+    """Whether stored replies and results are looked up first."""
+
+    def reply(self, context: Context, model: Model, request: Request, rank: int) -> Reply: ...
+
+    def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> Any: ...
+
+
+@dataclass
+class Options:
+    targets: list[str] | None = None
+    sample: int | None = None
+    model: Model | None = None
+    budget: Budget | None = None
+    preview: bool = False
+    """Side effects are shown, not done."""
+    stream: bool = False
+    """Someone is watching, so a single call's reply is streamed."""
+    breakpoints: set[str] = field(default_factory=set)
+    cluster: Cluster | None = None
+    stand_in: StandIn | None = None
+
+    def model_for(self, plan: Plan, named: Model | str | None) -> Model:
+        return self.chosen_model(plan, named) or named_model("local")
+
+    def chosen_model(self, plan: Plan, named: Model | str | None) -> Model | None:
+        return self.model or as_model(named) or plan.model or default_model()
+
+    def model_of(self, plan: Plan, node: Node) -> Model | None:
+        """The model that `node` calls, if it is of a kind that calls one."""
+        named = node.named_model(plan.workflow)
+        return None if named is False else self.model_for(plan, named)
+
+    def dump(self) -> dict[str, Any]:
+        """What a later process needs to resume."""
+        parts = {"model": self.model and self.model.dump(), "budget": self.budget and self.budget.dump()}
+        return {"targets": self.targets, "sample": self.sample, "preview": self.preview} | parts
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> Options:
+        model, budget = data.get("model"), data.get("budget")
+        return cls(**data | {"model": model and Model(**model), "budget": budget and Budget(**budget)})

@@ -1,0 +1,126 @@
+"""Getting one request to a model: within its limits and the budget, and again after a passing fault."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentnb.engine.budget import DEFAULT_MAX_TOKENS, Ledger, Spend, worst_case
+from agentnb.engine.capture import printing_to
+from agentnb.engine.signals import Halted
+from agentnb.engine.threads import in_thread
+from agentnb.models import prices
+from agentnb.models.backend import Backend, Reply, Request, TransientError
+from agentnb.models.model import Model
+from agentnb.models.pacing import Gate, backoff, gate_for
+from agentnb.spec.errors import FatalError, NodeError
+from agentnb.spec.record import Call
+
+if TYPE_CHECKING:
+    from agentnb.engine.context import Context
+    from agentnb.engine.drive import Drive
+
+
+class _Line(NamedTuple):
+    backend: Backend
+    gate: Gate
+
+
+class Sender:
+    def __init__(self, drive: Drive) -> None:
+        self._drive = drive
+        budget = drive.options.budget
+        self._ledger = Ledger(budget, drive.record.calls) if budget else None
+        self._lines: dict[int, tuple[Model, _Line]] = {}
+        self._rates: dict[tuple[str, str | None, object], tuple[float, float] | None] = {}
+        self._preparing = asyncio.Lock()
+        self._sending: set[asyncio.Task[Any] | None] = set()
+
+    def is_sending(self, task: asyncio.Task[Any]) -> bool:
+        return task in self._sending
+
+    async def rates(self, model: Model) -> tuple[float, float] | None:
+        key = (model.name, model.base_url, model.price)
+        if key not in self._rates:
+            async with self._preparing:
+                if key not in self._rates:
+                    self._rates[key] = await in_thread(model.rates)
+        return self._rates[key]
+
+    async def _line(self, model: Model) -> _Line:
+        if id(model) not in self._lines:
+            async with self._preparing:
+                if id(model) not in self._lines:
+                    printing_to.set(None)  # A download's progress is for the user, not for the node's prints.
+                    gate = gate_for(model.endpoint, model.name, model.concurrency, model.requests_per_minute)
+                    self._lines[id(model)] = model, _Line(await in_thread(model.backend), gate)
+        return self._lines[id(model)][1]
+
+    async def send(self, context: Context, model: Model, request: Request, call: Call) -> Reply:
+        """The reply. Each attempt that went out and failed adds its reason to `call.retries`."""
+        if stand_in := self._drive.options.stand_in:
+            return stand_in.reply(context, model, request, call.rank)
+        line = await self._line(model)
+        while True:
+            await line.gate.enter()
+            try:
+                return await self._attempt(context, model, line.backend, request)
+            except NodeError as error:
+                failure = error
+            finally:
+                line.gate.leave()
+            call.retries = [*(call.retries or ()), str(failure)]
+            if not isinstance(failure, TransientError):
+                raise failure
+            tries = len(call.retries)
+            if (delay := backoff(failure, tries - 1, model.max_retries)) is None:
+                kind = FatalError if failure.cause == "unreachable" else NodeError
+                raise kind(f"{failure} (tried {tries} time{'s' * (tries > 1)}).")
+            await self._drive.wait_to_retry(context, delay, str(failure))
+
+    async def _attempt(self, context: Context, model: Model, backend: Backend, request: Request) -> Reply:
+        context.checkpoint()
+        if not (ledger := self._ledger):
+            return await self._complete(context, model, backend, request)
+        if ledger.budget.cost is not None or ledger.budget.tokens is not None:
+            request = {"max_completion_tokens": DEFAULT_MAX_TOKENS} | request
+        rates = await self.rates(model)
+        if rates is None and ledger.budget.cost is not None:
+            raise FatalError(unpriced(model))
+        if not await ledger.reserve(reserved := worst_case(request, rates)):
+            self._drive.pause(f"The budget of {ledger.budget} is reached. Go on with resume(budget=...).")
+            raise Halted
+        spent = Spend()
+        try:
+            context.checkpoint()
+            spent = Spend(calls=1)
+            reply = await self._complete(context, model, backend, request)
+            if reply.input_tokens is None or reply.output_tokens is None:
+                spent = reserved
+            else:
+                cost = prices.cost(rates, reply.input_tokens, reply.output_tokens)
+                spent = Spend(cost or 0, reply.input_tokens + reply.output_tokens, 1)
+            return reply
+        finally:
+            ledger.settle(reserved, spent)
+
+    async def _complete(self, context: Context, model: Model, backend: Backend, request: Request) -> Reply:
+        def show(text: str) -> None:
+            context.note(stream=text)
+            self._drive.record.change()
+
+        watched = model.stream or (self._drive.options.stream and not context.address.rows)
+        self._sending.add(task := asyncio.current_task())
+        try:
+            return await backend.complete(request, show if watched else None)
+        finally:
+            self._sending.discard(task)
+            if watched and context.result.details:
+                context.result.details.pop("stream", None)
+
+
+def unpriced(model: Model) -> str:
+    return (
+        f"A budget in dollars needs a price for the model {model.name!r}, and none is known. "
+        "Give Model(price=(input, output)) in dollars per million tokens, or use Budget(tokens=) or Budget(calls=)."
+    )

@@ -1,0 +1,118 @@
+"""The engine's own event loop, and the worker threads that keep blocking work off it."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import contextvars
+import queue
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 30
+_starting = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_here = threading.local()
+_idle: list[queue.SimpleQueue[Callable[[], None]]] = []
+_closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
+
+
+def engine_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all runs, so that clients, connections and rate limits are shared."""
+    global _loop
+    with _starting:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=(_loop,), name="agentnb-engine", daemon=True).start()
+            atexit.register(_close)
+        return _loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    _here.is_engine = True
+    loop.run_forever()
+
+
+def on_engine() -> bool:
+    return hasattr(_here, "is_engine")
+
+
+def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, engine_loop())
+
+
+def at_exit(closer: Callable[[], Coroutine[Any, Any, None]], *, first: bool = False) -> None:
+    """Await `closer` on the engine's loop when the process ends."""
+    if closer not in _closers:
+        _closers.insert(0 if first else len(_closers), closer)
+
+
+def _close() -> None:
+    if sdk := sys.modules.get("agentnb.models.openai"):
+        at_exit(sdk.close_all)
+    for closer in _closers:
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            submit(closer()).result(15)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any) -> T:
+    """Call `function` without holding up the loop. Cancelling abandons it, and it never delays exit."""
+    if not on_engine():
+        return function(*args)
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        try:
+            outcome: tuple[Any, BaseException | None] = context.run(function, *args), None
+        except BaseException as error:
+            outcome = None, error
+        loop.call_soon_threadsafe(lambda: done.done() or done.set_result(outcome))
+
+    try:
+        _idle.pop().put(work)
+    except IndexError:
+        threading.Thread(target=_work, args=(work,), name="agentnb-worker", daemon=True).start()
+    value, error = await done
+    if error:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
+def _work(job: Callable[[], None]) -> None:
+    inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+    while True:
+        job()
+        del job
+        _idle.append(inbox)
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            try:
+                return _idle.remove(inbox)
+            except ValueError:  # Someone took this worker just now.
+                job = inbox.get()
+
+
+async def on_worker(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run a whole coroutine on one worker, where `in_thread` is a plain call. It must await nothing else.
+
+    This lets one piece of code serve both kinds of node, and spares a blocking one two thread hops.
+    """
+    return await in_thread(partial(_run_through, work))
+
+
+def _run_through(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    try:
+        work().send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("A blocking node awaited the event loop. This is a bug in its kind.")

@@ -1,0 +1,91 @@
+"""A workflow as a file that runs elsewhere, and as the definition that a stored run keeps."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agentnb.formats import native
+from agentnb.spec import codec, limits
+from agentnb.spec.definition import Export
+from agentnb.spec.errors import GraphError
+from agentnb.spec.plan import Plan
+from agentnb.spec.secrets import is_secret_name, protect_environment, redact
+from agentnb.spec.variables import Variable
+from agentnb.spec.workflow import Workflow
+
+
+def to_json(plan: Plan, outside: Mapping[str, Any], folder: Path | None = None) -> str:
+    """The text of a file in `folder`. Small `outside` values that serve as inputs become variables."""
+    protect_environment()
+    workflow = plan.workflow
+    if loops := [problem for problem in _problems(plan) if "include itself" in problem]:
+        raise GraphError(*loops)
+    carried = {name: Variable({"default": value}) for name, value in outside.items() if _is_small(name, value)}
+    workflow = replace(workflow, variables={**workflow.variables, **carried})
+    home = workflow.path("")
+    # Paths stay as they were written. They need a `folder` only if they would not be found from the file.
+    moved = folder is not None and any(
+        workflow.path(file).exists() and not (folder / file).exists() for file in _files(plan)
+    )
+    export = Export(relative=lambda other: _relative(other, home))
+    data = native.dump(workflow, export)
+    if export.missing:
+        raise GraphError(*(f"{each}." for each in export.missing))
+    header = {key: data.pop(key) for key in ("format", "name", "goal")}
+    if moved and folder:
+        header["folder"] = _relative(home, folder)
+    variables = workflow.variables
+    if needed := [n for n, each in plan.inputs.items() if each.required_by and variables.get(n, Variable()).required]:
+        header["inputs"] = needed
+    text = json.dumps(header | data, indent=2, ensure_ascii=False) + "\n"
+    if redact(text) != text:
+        holders = [repr(node["name"]) for node in data["nodes"] if redact(found := json.dumps(node)) != found]
+        raise GraphError(
+            f"The export would hold a secret, in {', '.join(holders) or 'its variables or settings'}. "
+            "Keep it in an environment variable, and name that instead."
+        )
+    return text
+
+
+def _problems(plan: Plan) -> Iterator[str]:
+    yield from plan.problems
+    for inner in plan.inner.values():
+        yield from _problems(inner)
+
+
+def _files(plan: Plan) -> Iterator[str]:
+    for part in (*plan.nodes.values(), *plan.workflow.resources):
+        yield from part.files()
+    for inner in plan.inner.values():
+        if inner.workflow.folder is None:
+            yield from _files(inner)
+
+
+def _relative(path: Path, start: Path) -> str:
+    return Path(os.path.relpath(path, start)).as_posix()
+
+
+def _is_small(name: str, value: Any) -> bool:
+    if is_secret_name(name) or getattr(value, "size", 0) > limits.CARRIED_CHARACTERS:
+        return False
+    try:
+        text = json.dumps(codec.encode(value))
+    except codec.Unstorable:
+        return False
+    return len(text) <= limits.CARRIED_CHARACTERS // 5 and redact(text) == text
+
+
+def to_definition(workflow: Workflow) -> dict[str, Any]:
+    """As much of `workflow` as can be written, for the store. Nothing here may keep a run from starting."""
+    export = Export(relative=str)
+    data = native.dump(workflow, export)
+    return {"workflow": data, "folder": str(workflow.path("")), "missing": export.missing}
+
+
+def from_definition(definition: dict[str, Any], trust: bool, load: Callable[[Path, bool], Workflow]) -> Workflow:
+    return native.parse(definition["workflow"], native.Origin(Path(definition["folder"]), trust, load))

@@ -1,0 +1,201 @@
+"""Our own JSON: a workflow to data and back. Reading runs no code."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from agentnb.models.model import ModelField
+from agentnb.nodes import kinds
+from agentnb.spec import codec, limits
+from agentnb.spec.definition import Definition, Export
+from agentnb.spec.errors import GraphError, brief, suggest
+from agentnb.spec.node import Container, Node
+from agentnb.spec.pins import Pin
+from agentnb.spec.variables import Variable
+from agentnb.spec.workflow import Edge, Resource, Workflow
+
+FORMAT = "agentnb/1"
+RESOURCES = {"agents": ("agentnb.plugins.agent", "Agent"), "tags": ("agentnb.spec.tags", "Tag")}
+
+
+class File(Definition):
+    """An agentnb workflow."""
+
+    format: str = Field(FORMAT, description="The format and its version.")
+    name: str = "workflow"
+    goal: str = ""
+    model: ModelField = None
+    concurrency: PositiveInt | None = Field(None, description="How many nodes may run at once.")
+    folder: str | None = Field(None, description="Where paths start, relative to this file.")
+    inputs: list[str] = Field([], description="What a caller must supply. For information only.")
+    variables: dict[str, Any] = Field({}, description="By name: a default, or a JSON Schema.")
+    agents: list[dict[str, Any]] = []
+    tags: list[dict[str, Any]] = []
+    nodes: list[dict[str, Any]]
+    edges: list[dict[str, Any]] = []
+    pins: dict[str, list[dict[str, Any]]] = Field({}, description="By node: `inputs` and the `value` pinned to them.")
+
+
+def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
+    """`workflow` as JSON data. What cannot be written is added to `export.missing`."""
+    export.dump_workflow = _dump_child
+    data: dict[str, Any] = {"format": FORMAT, "name": workflow.name, "goal": workflow.goal}
+    if workflow.model:
+        data["model"] = _short(workflow.model.dump(export))
+    if workflow.concurrency:
+        data["concurrency"] = workflow.concurrency
+    data["variables"] = {
+        name: export.encode(variable.declared, f"The variable {name!r}") for name, variable in workflow.variables.items()
+    }
+    for resource in workflow.resources:
+        data.setdefault(resource.section, []).append(_dump_part(resource, type(resource).__name__, export))
+    data["nodes"] = [{"kind": node.kind} | _dump_part(node, "Node", export) for node in workflow.nodes.values()]
+    data["edges"] = [edge.dump() for edge in workflow.edges.values()]
+    if workflow.pins:
+        data["pins"] = {
+            node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins] for node, pins in workflow.pins.items()
+        }
+    return data
+
+
+def _dump_child(workflow: Workflow, export: Export) -> dict[str, Any]:
+    if workflow.identity in export.open:
+        raise GraphError(f"The graph {workflow.name!r} includes itself. Use a loop edge instead.")
+    export.open.append(workflow.identity)
+    data = dump(workflow, export)
+    export.open.pop()
+    if workflow.folder and export.relative:
+        data["folder"] = export.relative(workflow.folder)
+    return data
+
+
+def _dump_part(part: Node | Resource, noun: str, export: Export) -> dict[str, Any]:
+    known = len(export.missing)
+    data = part.dump(export)
+    export.missing[known:] = [f"{noun} {part.name!r}: {each}" for each in export.missing[known:]]
+    if isinstance(data.get("model"), dict):
+        data["model"] = _short(data["model"])
+    main = getattr(part, "main", None)
+    return {key: data[key] for key in sorted(data, key=lambda key: (key != "name", key == main))}
+
+
+def _short(model: dict[str, Any]) -> Any:
+    return model["name"] if model.keys() == {"name"} else model
+
+
+def is_native(data: Any) -> bool:
+    if not isinstance(data, dict):
+        return False
+    nodes = data.get("nodes")
+    return "format" in data or (isinstance(nodes, list) and any(isinstance(n, dict) and "kind" in n for n in nodes))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where data came from."""
+
+    folder: Path | None
+    trust: bool
+    load: Callable[[Path, bool], Workflow]
+    depth: int = 0
+
+
+def parse(data: Any, origin: Origin) -> Workflow:
+    """Raises `GraphError` with every problem, each naming its field."""
+    if not isinstance(data, dict):
+        raise GraphError(f"Expected an object with 'nodes', not {brief(json.dumps(data, default=str), 40)}.")
+    if (version := data.get("format", FORMAT)) != FORMAT:
+        newer = str(version).startswith("agentnb/")
+        raise GraphError(
+            f"The format is {version!r}, and this agentnb reads {FORMAT!r}." + (" Upgrade agentnb." if newer else "")
+        )
+    file = File(**{str(key): part for key, part in data.items() if key != "$schema" and part is not None})
+    if len(file.nodes) > limits.NODES:
+        raise GraphError(f"The file has {len(file.nodes):,} nodes; the limit is {limits.NODES:,}.")
+    untrusted = {".model"}
+    if file.folder:
+        base = origin.folder or Path.cwd()
+        origin = replace(origin, folder=(base / file.folder).resolve())
+        if origin.folder and not origin.folder.is_relative_to(base.resolve()):
+            untrusted.add(".folder")
+    problems: list[str] = []
+
+    def each(field: str, items: Mapping[Any, Any], read: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+        for key, item in items.items():
+            try:
+                yield key, read(item)
+            except GraphError as error:
+                problems.extend(f"{field}[{key!r}]: {problem}" for problem in error.problems)
+            except (ValueError, TypeError, LookupError) as error:
+                problems.append(f"{field}[{key!r}] cannot be read: {error}.")
+
+    def named(field: str, read: Callable[[Any], Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for index, part in each(field, dict(enumerate(getattr(file, field))), read):
+            if found.setdefault(part.name, part) is not part:
+                problems.append(f"{field}[{index}]: the name {part.name!r} is used twice. Rename one.")
+        return found
+
+    workflow = Workflow(
+        file.name,
+        file.goal,
+        variables=dict(each("variables", file.variables, lambda given: Variable.of(codec.decode(given)))),
+        nodes=named("nodes", lambda fields: parse_node(fields, origin)),
+        edges={(e.source, e.target): e for _, e in each("edges", dict(enumerate(file.edges)), lambda f: Edge(**f))},
+        agents=named("agents", lambda fields: _parse_resource("agents", fields)),
+        tags=named("tags", lambda fields: _parse_resource("tags", fields)),
+        pins=dict(each("pins", file.pins, lambda pins: tuple(Pin(**codec.decode(pin)) for pin in pins))),
+        model=file.model,
+        concurrency=file.concurrency,
+        folder=origin.folder,
+        load=origin.load,
+    )
+    if problems:
+        raise GraphError(*problems)
+    return workflow if origin.trust else distrust(workflow, untrusted)
+
+
+def distrust(workflow: Workflow, also: set[str] | None = None) -> Workflow:
+    """`workflow`, marked as coming from a file that the user has not said they trust."""
+    parts = {*workflow.nodes, *(f"{each.section}.{each.name}" for each in workflow.resources)}
+    return replace(workflow, untrusted=frozenset(parts | (also or {".model"})))
+
+
+def kind_named(name: Any) -> type[Node]:
+    """A kind by its name. A dialect's own kinds are called `<dialect>.<kind>`."""
+    dialect, dot, _ = str(name).partition(".")
+    if dot and dialect in ("evoagentx", "oxy", "routekit", "flows"):
+        import_module(f"agentnb.dialects.{dialect}")
+    if str(name) not in kinds():
+        raise GraphError(f"There is no kind {name!r}.{suggest(name, (each for each in kinds() if '.' not in each))}")
+    return kinds()[name]
+
+
+def parse_node(data: dict[str, Any], origin: Origin) -> Node:
+    fields = dict(data)
+    if "kind" not in fields:
+        raise GraphError(f"'kind' is required.{suggest('', kinds())}")
+    kind = kind_named(fields.pop("kind"))
+    if issubclass(kind, Container) and isinstance(fields.get(kind.main), dict):
+        if origin.depth >= limits.SUBGRAPH_DEPTH:
+            raise GraphError(f"Subgraphs nest past the limit of {limits.SUBGRAPH_DEPTH}.")
+        fields[kind.main] = parse(fields[kind.main], replace(origin, depth=origin.depth + 1))
+    return kind(**kind.decoded(fields))
+
+
+def resource_class(section: str) -> type[Resource]:
+    module, name = RESOURCES[section]
+    found: type[Resource] = getattr(import_module(module), name)
+    return found
+
+
+def _parse_resource(section: str, fields: dict[str, Any]) -> Resource:
+    kind = resource_class(section)
+    return kind(**kind.decoded(fields))

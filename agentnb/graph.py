@@ -1,0 +1,463 @@
+"""`Graph`: the one object that users hold."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from agentnb import history, launch
+from agentnb.engine.budget import Budget
+from agentnb.engine.options import Options
+from agentnb.engine.signatures import affected, changed, signatures
+from agentnb.formats import exporting
+from agentnb.models.model import Model, as_model
+from agentnb.nodes.python import Python
+from agentnb.progress import wait_with_progress
+from agentnb.run import Run
+from agentnb.spec.errors import GraphError, UnknownName, suggest
+from agentnb.spec.node import Node
+from agentnb.spec.plan import Plan
+from agentnb.spec.variables import Variable
+from agentnb.spec.workflow import Edge, Resource, Workflow
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+    from agentnb.engine.locating import Position
+
+F = TypeVar("F", bound=Callable[..., Any])
+Inputs = Mapping[str, Any] | None
+FilePath = str | PathLike[str]
+
+
+def load_workflow(path: Path, trust: bool) -> Workflow:
+    """A subgraph's file, read again only when it changes."""
+    return _load_version(path, trust, path.stat().st_mtime_ns if path.is_file() else None)
+
+
+@lru_cache(maxsize=64)
+def _load_version(path: Path, trust: bool, version: int | None) -> Workflow:
+    # The one call upwards: the file may be in a dialect, and dialects are built on `Graph`.
+    workflow: Workflow = import_module("agentnb.loading").load(path, trust).workflow
+    return workflow
+
+
+class Nodes:
+    """A graph's nodes in the order they were declared, indexed by name or position."""
+
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        self._nodes = nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._nodes.values())
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __contains__(self, node: object) -> bool:
+        return getattr(node, "name", node) in self._nodes
+
+    def __getitem__(self, key: str | int) -> Node:
+        if not isinstance(key, str):
+            return list(self)[key]
+        if key not in self._nodes:
+            raise UnknownName(f"There is no node {key!r}.{suggest(key, self._nodes)}")
+        return self._nodes[key]
+
+    def __repr__(self) -> str:
+        return f"<Nodes: {', '.join(self._nodes)}>"
+
+
+class Graph:
+    """A workflow: nodes, and the edges that their names imply. It says what to do; a `Run` records what happened."""
+
+    def __init__(
+        self,
+        name: str = "workflow",
+        goal: str = "",
+        variables: Mapping[str, Any] | None = None,
+        *,
+        model: Model | str | None = None,
+        concurrency: int | None = None,
+    ) -> None:
+        self._workflow = Workflow(name, goal, concurrency=concurrency, load=load_workflow)
+        self._plan: Plan | None = None
+        self._last_run: Run | None = None
+        self._watchers: list[Callable[[], None]] = []
+        self._edit(variables=_declared(variables or {}), model=_checked_model(model))
+
+    @classmethod
+    def of(cls, workflow: Workflow) -> Graph:
+        graph = Graph()
+        graph.workflow = replace(workflow, load=load_workflow)
+        return graph
+
+    # The definition.
+
+    @property
+    def workflow(self) -> Workflow:
+        """The current definition, as an immutable value."""
+        return self._workflow
+
+    @workflow.setter
+    def workflow(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._notify()
+
+    @property
+    def plan(self) -> Plan:
+        """What the current definition means: its edges, loops and inputs."""
+        if self._plan is None or not self._plan.is_current(self.workflow):
+            self._plan = Plan(self.workflow)
+        return self._plan
+
+    def _edit(self, **changes: Any) -> None:
+        self.workflow = replace(self.workflow, **changes)
+
+    @property
+    def name(self) -> str:
+        return self.workflow.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._edit(name=name)
+
+    @property
+    def goal(self) -> str:
+        return self.workflow.goal
+
+    @goal.setter
+    def goal(self, goal: str) -> None:
+        self._edit(goal=goal)
+
+    @property
+    def model(self) -> Model | None:
+        """The model of the nodes that name none. Assign a name or a `Model`."""
+        return self.workflow.model
+
+    @model.setter
+    def model(self, model: Model | str | None) -> None:
+        self._edit(model=_checked_model(model), untrusted=self.workflow.untrusted - {".model"})
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """By name: a default, or a JSON Schema. Change an entry, or assign a new dict."""
+        return _Variables(self)
+
+    @variables.setter
+    def variables(self, variables: Mapping[str, Any]) -> None:
+        self._edit(variables=_declared(variables))
+
+    def add(self, *things: Node | Resource | Callable[..., Any]) -> Self:
+        """Add nodes, agents or plain functions. A name that is already there is replaced."""
+        workflow = self.workflow
+        changes: dict[str, dict[str, Any]] = {}
+        untrusted = set(workflow.untrusted)
+        for given in things:
+            thing = Python(function=given) if callable(given) and not isinstance(given, type) else given
+            if not isinstance(thing, Node | Resource):
+                raise GraphError(f"A graph holds nodes and agents, not a {type(thing).__name__}.")
+            section = "nodes" if isinstance(thing, Node) else thing.section
+            changes.setdefault(section, dict(getattr(workflow, section)))[thing.name] = thing
+            untrusted.discard(thing.name if section == "nodes" else f"{section}.{thing.name}")
+        self._edit(**changes, untrusted=frozenset(untrusted))
+        return self
+
+    @overload
+    def task(self, function: F, /, **options: Any) -> F: ...
+    @overload
+    def task(self, /, **options: Any) -> Callable[[F], F]: ...
+    def task(self, function: Any = None, /, **options: Any) -> Any:
+        """Add a function as a node named after it. The function is returned unchanged."""
+        if function is None:
+            return lambda function: self.task(function, **options)
+        self.add(Python(function=function, **options))
+        return function
+
+    def remove(self, name: str) -> Self:
+        """Remove a node, with its explicit edges and its pins."""
+        workflow, name = self.workflow, self.nodes[name].name
+        self._edit(
+            nodes={each: node for each, node in workflow.nodes.items() if each != name},
+            edges={pair: edge for pair, edge in workflow.edges.items() if name not in pair},
+            pins={each: pins for each, pins in workflow.pins.items() if each != name},
+        )
+        return self
+
+    def connect(
+        self, source: Any, target: Any, when: str | None = None, priority: int = 0, max_iterations: int | None = None
+    ) -> Self:
+        """Add an edge, in place of any other for this pair. With `max_iterations` it closes a loop."""
+        source, target = (getattr(end, "name", getattr(end, "__name__", end)) for end in (source, target))
+        edge = Edge(source=source, target=target, when=when, priority=priority, max_iterations=max_iterations)
+        self._edit(edges={**self.workflow.edges, (source, target): edge})
+        return self
+
+    def disconnect(self, source: str, target: str) -> Self:
+        """Remove an edge that `connect` made."""
+        if (source, target) not in self.workflow.edges:
+            raise UnknownName(f"No edge was connected from {source!r} to {target!r}. An inferred one follows the names.")
+        self._edit(edges={pair: edge for pair, edge in self.workflow.edges.items() if pair != (source, target)})
+        return self
+
+    def tag(self, name: str, value: Any = None, *, file: FilePath | None = None) -> Self:
+        """Declare `#name` for prompts and instructions: a value, or the text of a file or URL."""
+        from agentnb.spec.tags import Tag
+
+        return self.add(Tag(name=name, value=value, file=None if file is None else os.fspath(file)))
+
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(self.workflow.nodes)
+
+    @property
+    def edges(self) -> list[Edge]:
+        """Every edge, inferred ones included."""
+        return self.plan.edges
+
+    def to_networkx(self) -> nx.DiGraph[str]:
+        import networkx as nx
+
+        graph: nx.DiGraph[str] = nx.DiGraph(name=self.name)
+        graph.add_nodes_from((name, {"kind": node.kind, "node": node}) for name, node in self.workflow.nodes.items())
+        graph.add_edges_from((e.source, e.target, e.model_dump(exclude={"source", "target"})) for e in self.plan.edges)
+        return graph
+
+    def validate(self, inputs: Inputs = None) -> None:
+        """Raise a `GraphError` that lists every problem. Each run does this before it spends."""
+        launch.check(self.plan, launch.gather_inputs(self.plan, inputs), Options())
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {', '.join(self.workflow.nodes) or 'no nodes'}>"
+
+    # Running.
+
+    def start(
+        self,
+        inputs: Inputs = None,
+        *,
+        paused: bool = False,
+        breakpoints: Iterable[str] = (),
+        targets: Iterable[str] | None = None,
+        sample: int | None = None,
+        model: Model | str | None = None,
+        cache: bool = True,
+        store: bool = True,
+        budget: Budget | float | None = None,
+        executor: Any = None,
+        replay: FilePath | None = None,
+        reuse: bool = False,
+    ) -> Run:
+        """Start a run in the background and return it at once.
+
+        `targets` runs only what those nodes need. `sample` takes the first rows of the outermost maps, and
+        previews side effects. `cache=False` asks afresh. `store=False` writes nothing to disk. `executor` is a
+        Dask client or address. `replay` answers from a file made by `Run.record`. `reuse` takes over the last
+        run's values where definition, inputs, files and sample are unchanged.
+        """
+        options = Options(
+            targets=None if targets is None else _names(targets),
+            sample=sample,
+            model=_checked_model(model),
+            budget=Budget.of(budget),
+            preview=sample is not None,
+            breakpoints=set(_names(breakpoints)),
+            cluster=launch.cluster_for(executor),
+        )
+        if replay is not None:
+            from agentnb.evaluation.replay import Replay
+
+            options.stand_in = Replay(replay)
+        earlier = self.last_run if reuse else None
+        runner = launch.launch(
+            self.plan,
+            inputs,
+            options,
+            cache=cache,
+            store=bool(store),
+            steps=0 if paused else None,
+            reuse=earlier and earlier._record,
+        )
+        if paused:
+            runner.wait()
+        return self.announce(Run(runner, self))
+
+    def run(self, inputs: Inputs = None, **options: Any) -> Run:
+        """Run to the end or to a pause, with the options of `start`. Raises `RunFailed`, whose `.run` has the rest."""
+        run = self.start(inputs, **options)
+        run._block(lambda: wait_with_progress(run._runner))
+        return run._outcome()
+
+    async def arun(self, inputs: Inputs = None, **options: Any) -> Run:
+        """`run`, for async code."""
+        return await self.start(inputs, **options)
+
+    @property
+    def last_run(self) -> Run | None:
+        """The run that was last started or resumed here, or else the newest stored one of this name."""
+        if self._last_run is None and (runner := history.latest(self.name, load_workflow)):
+            self._last_run = Run(runner, self)
+        return self._last_run
+
+    def runs(self) -> pd.DataFrame:
+        """A row for each stored run of the graph of this name, newest first."""
+        return history.runs(self.name)
+
+    def open_run(self, id: str) -> Run:
+        """A stored run, as it was. Resuming it follows this graph."""
+        if self._last_run and self._last_run.id == id:
+            return self._last_run
+        return Run(history.open_runner(id, self.name, False, load_workflow), self)
+
+    @property
+    def stale(self) -> set[str]:
+        """The nodes edited since the last run, and their descendants."""
+        if (run := self.last_run) is None:
+            return set()
+        return affected(self.plan, changed(run._record.signatures, signatures(self.plan, run._runner.options)))
+
+    def announce(self, run: Run) -> Run:
+        """Make `run` the one that this graph's pictures follow."""
+        self._last_run = run
+        self._notify()
+        return run
+
+    def watch(self, watcher: Callable[[], None]) -> Callable[[], None]:
+        """Call `watcher` after each edit, and when a run starts or resumes. Returns the function that ends this."""
+        self._watchers.append(watcher)
+        return lambda: self._watchers.remove(watcher) if watcher in self._watchers else None
+
+    def _notify(self) -> None:
+        for watcher in list(self._watchers):
+            watcher()
+
+    # Showing.
+
+    def display(self, *, static: bool | None = None) -> None:
+        """Show the picture, which is recoloured as any run of this graph advances."""
+        from agentnb.widgets.live import show
+
+        show(self, static=static)
+
+    def _ipython_display_(self) -> None:
+        self.display()
+
+    def debug(self, inputs: Inputs = None, *, static: bool | None = None, **options: Any) -> Any:
+        """The step-by-step widget, paused before the first node. Its `.run` is the `Run`."""
+        from agentnb.widgets.debugger import debug_graph
+
+        return debug_graph(self, inputs, static=static, **options)
+
+    def setup(self) -> Any:
+        """The panel for tags, plugins and signing in."""
+        from agentnb.widgets.setup import SetupPanel
+
+        return SetupPanel(self)
+
+    def to_dot(self, run: Run | None = None) -> str:
+        from agentnb.views.picture import to_dot
+
+        return to_dot(run._plan, run._record) if run else to_dot(self.plan, None)
+
+    def to_svg(self, run: Run | None = None) -> str:
+        from agentnb.views.picture import to_svg
+
+        return to_svg(run._plan, run._record) if run else to_svg(self.plan, None)
+
+    # Exporting.
+
+    def to_json(self) -> str:
+        """The workflow as JSON text. Raises `GraphError` naming whatever cannot be carried."""
+        return exporting.to_json(self.plan, launch.notebook_inputs(self.plan))
+
+    def save(self, path: FilePath) -> None:
+        """Write the JSON to `path`, which `agentnb.load` and `agentnb run` read."""
+        from agentnb.tables.writing import write_text
+
+        file = Path(path).expanduser().absolute()
+        write_text(exporting.to_json(self.plan, launch.notebook_inputs(self.plan), file.parent), file)
+
+    def to_notebook(self, path: FilePath) -> None:
+        """Write the graph as a notebook of `%%workflow` cells."""
+        from agentnb.formats.cells import write_notebook
+
+        write_notebook(self.plan, Path(path))
+
+    # Judging.
+
+    def estimate(self, inputs: Inputs = None, **options: Any) -> pd.DataFrame:
+        from agentnb.evaluation.estimating import estimate
+
+        return estimate(self, inputs, **options)
+
+    def sweep(self, variants: Mapping[str, Iterable[Any]], inputs: Inputs = None, **options: Any) -> Any:
+        from agentnb.evaluation.sweeping import sweep
+
+        return sweep(self, variants, inputs, **options)
+
+    def pin(self, node: str, value: Any, row: Position = None, *, run: Run | None = None) -> Self:
+        """Correct a value for good: wherever `node` meets the input that it had in `run`, by default the last."""
+        from agentnb.evaluation.pinning import pin
+
+        self.workflow = pin(self, run, node, value, row)
+        return self
+
+    def unpin(self, node: str, row: Position = None, *, run: Run | None = None) -> Self:
+        """Drop the pin of one row, or all of a node's."""
+        from agentnb.evaluation.pinning import unpin
+
+        self.workflow = unpin(self, run, node, row)
+        return self
+
+    def pins(self, node: str) -> pd.DataFrame:
+        """A row for each pin, with inputs and outputs: usable as `examples`, or as expected values."""
+        from agentnb.evaluation.pinning import pins
+
+        return pins(self, node)
+
+
+class _Variables(dict[str, Any]):
+    """A graph's variables as a dict whose changes reach the graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__({name: variable.declared for name, variable in graph.workflow.variables.items()})
+        self._graph = graph
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        self._graph.variables = self
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        super().update(*args, **kwargs)
+        self._graph.variables = self
+
+
+def _declared(variables: Mapping[str, Any]) -> dict[str, Variable]:
+    found = {}
+    for name, declared in variables.items():
+        try:
+            found[name] = Variable.of(declared)
+        except GraphError as error:
+            raise GraphError(f"The variable {name!r} is {error}") from None
+    return found
+
+
+def _checked_model(model: Any) -> Model | None:
+    if model is not None and not isinstance(model, Model | str):
+        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
+    checked: Model | None = as_model(model)
+    return checked
+
+
+def _names(given: Iterable[Any]) -> list[str]:
+    return [given] if isinstance(given, str) else [getattr(each, "name", getattr(each, "__name__", each)) for each in given]

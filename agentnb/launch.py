@@ -1,0 +1,184 @@
+"""From a plan and a caller's arguments to a run that is checked, stored and ready to start."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from agentnb import notebook
+from agentnb.engine import edits
+from agentnb.engine.context import files_unchanged
+from agentnb.engine.drive import NOT_NEEDED
+from agentnb.engine.frame import with_defaults
+from agentnb.engine.options import Options
+from agentnb.engine.runner import Runner
+from agentnb.engine.sending import unpriced
+from agentnb.engine.signatures import changed, outside_values, signatures
+from agentnb.formats.exporting import to_definition
+from agentnb.models.model import DEMO_NOTICE
+from agentnb.spec import validation
+from agentnb.spec.codec import Unstorable, digest
+from agentnb.spec.errors import AgentnbWarning, GraphError, require
+from agentnb.spec.plan import Plan
+from agentnb.spec.record import Lost, Record
+from agentnb.spec.secrets import is_secret_name, protect, protect_environment
+from agentnb.spec.values import isolate
+from agentnb.store.database import Store, open_store
+from agentnb.store.journal import Journal
+
+if TYPE_CHECKING:
+    from agentnb.engine.cluster import Cluster
+
+_told_about_demo_model = False
+
+
+def notebook_inputs(plan: Plan) -> dict[str, Any]:
+    """The notebook's values for the inputs that have no default."""
+    variables = plan.workflow.variables
+    names = (name for name, each in plan.inputs.items() if each.required_by and name != "item")
+    # A file that is not trusted must not help itself to the notebook's variables.
+    open_to = (name for name in names if not plan.workflow.untrusted.intersection(plan.inputs[name].readers))
+    return notebook.variables(name for name in open_to if name not in variables or variables[name].required)
+
+
+def gather_inputs(plan: Plan, given: Mapping[str, Any] | None, warn: bool = True) -> dict[str, Any]:
+    """Inputs from the call, else from `variables`, else from the notebook."""
+    if given is not None and not isinstance(given, Mapping):
+        raise GraphError(f"The inputs are a dict by name, such as {{'n': 5}}, not a {type(given).__name__}.")
+    inputs = with_defaults(plan, notebook_inputs(plan) | dict(given or {}))
+    for name, value in notebook.variables(plan.workflow.variables.keys() - (given or {}).keys()).items():
+        if warn and name in inputs and not same(value, inputs[name]):
+            message = f"The default of {name!r} hides the notebook's variable. To use that, pass it as an input."
+            warnings.warn(message, AgentnbWarning, stacklevel=4)
+    return inputs
+
+
+def same(one: Any, two: Any) -> bool:
+    try:
+        return one is two or digest(one) == digest(two)
+    except Unstorable:
+        return False
+
+
+def check(plan: Plan, inputs: Mapping[str, Any], options: Options) -> None:
+    """Raise every problem that would keep this run from working."""
+    problems = []
+    for path in (*(options.targets or ()), *options.breakpoints):
+        try:
+            plan.find(path)
+        except GraphError as error:
+            problems.append(str(error))
+    if options.sample is not None and (type(options.sample) is not int or options.sample < 1):
+        problems.append(f"sample is a number of rows, at least 1, not {options.sample!r}.")
+    needed = plan.needed_for(options.targets) if options.targets and not problems and not plan.cycle else None
+    problems += validation.problems(plan, inputs, needed)
+    if options.budget and options.budget.cost is not None:
+        models = (options.model_of(holder, node) for _, holder, node in plan.walk())
+        problems += dict.fromkeys(unpriced(model) for model in models if model and model.rates() is None)
+    if problems:
+        raise GraphError(*problems)
+
+
+def cluster_for(executor: Any) -> Cluster | None:
+    if executor is None:
+        return None
+    require("distributed", "dask")
+    from agentnb.engine.cluster import Cluster
+
+    return Cluster(executor)
+
+
+def launch(
+    plan: Plan,
+    given: Mapping[str, Any] | None,
+    options: Options,
+    *,
+    cache: bool = True,
+    store: bool | Store = True,
+    steps: int | None = None,
+    reuse: Record | None = None,
+) -> Runner:
+    """Start a run. Given a `Store`, it reuses what that holds without being recorded there."""
+    protect_environment()
+    inputs = {name: isolate(value) for name, value in gather_inputs(plan, given).items()}
+    check(plan, inputs, options)
+    for name, value in inputs.items():
+        if isinstance(value, str) and name != "key" and is_secret_name(name):
+            protect(value)
+    _tell_about_demo_model(plan, options)
+    now = time.time()
+    record = Record(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}", plan.workflow.name, now)
+    kept = store if isinstance(store, Store) else open_store() if store else Store(None)
+    runner = Runner(plan, record, options, kept, Journal(kept, record) if store is True else None)
+    with runner.holding():
+        if runner.journal:
+            runner.journal.define(to_definition(plan.workflow))
+        record.change(
+            inputs=inputs,
+            signatures=signatures(plan, options),
+            outside=outside_values(plan) if notebook.shell() else {},
+            afresh={} if cache else {"": now},
+        )
+        if reuse and cache:
+            edits.copy_results(reuse, record)
+            edits.forget_steps(plan, record, {*_outdated(plan, reuse, record, options), *(options.targets or ())})
+        runner.start(steps)
+    return runner
+
+
+def adopt(runner: Runner, plan: Plan) -> None:
+    """Within `holding`: have a run follow `plan`, forgetting exactly what was edited and what follows it."""
+    record, options = runner.record, runner.options
+    known = {*plan.inputs, *plan.workflow.variables}
+    defaults = with_defaults(runner.plan, {})
+    # An input that is just the old default follows the new one.
+    kept = {
+        name: value
+        for name, value in record.inputs.items()
+        if name in known and not isinstance(value, Lost) and not (name in defaults and same(value, defaults[name]))
+    }
+    inputs = gather_inputs(plan, kept, warn=False)
+    check(plan, inputs, options)
+    new = signatures(plan, options)
+    edited = changed(record.signatures, new) | set(_readers_of_changed(plan, record.inputs, inputs))
+    if runner.journal and (edited or plan is not runner.plan):
+        runner.journal.define(to_definition(plan.workflow))
+    with record.lock:
+        runner.plan = plan
+        if edited or any(isinstance(value, Lost) for value in record.inputs.values()):
+            record.change(signatures=new, inputs={name: isolate(value) for name, value in inputs.items()})
+            edits.forget_steps(plan, record, edited)
+
+
+def _readers_of_changed(plan: Plan, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    for name, found in plan.inputs.items():
+        if not isinstance(before.get(name), Lost) and not same(before.get(name), after.get(name)):
+            yield from found.readers
+
+
+def _outdated(plan: Plan, old: Record, new: Record, options: Options) -> Iterator[str]:
+    """The steps of `old` whose definition, inputs, files or sample differ in `new`."""
+    yield from changed(old.signatures, new.signatures) | changed(old.outside, new.outside)
+    yield from _readers_of_changed(plan, old.inputs, new.inputs)
+    if old.options.get("sample") != options.sample or old.options.get("preview") != options.preview:
+        yield from (path for path, holder, node in plan.walk() if node.for_each or node.has_effects(holder.workflow))
+    for address, _, result in old.everything():
+        if result.reason == NOT_NEEDED or result.origin == "set" or not files_unchanged(result.detail("files", {})):
+            yield address.node
+
+
+def _tell_about_demo_model(plan: Plan, options: Options) -> None:
+    global _told_about_demo_model
+    if _told_about_demo_model or options.stand_in:
+        return
+    needed = plan.needed_for(options.targets) if options.targets else plan.nodes
+    for path, holder, node in plan.walk():
+        named = node.named_model(holder.workflow)
+        if named is not False and path.partition(".")[0] in needed and not options.chosen_model(holder, named):
+            _told_about_demo_model = True
+            print(DEMO_NOTICE, file=sys.stderr)
+            return

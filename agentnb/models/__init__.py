@@ -1,0 +1,1 @@
+"""Model calls: which model, how it is reached, what it costs, and how its replies are read."""

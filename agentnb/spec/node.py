@@ -1,0 +1,227 @@
+"""What every kind of node has, and what a new kind must tell the engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from agentnb.spec.codec import digest_text
+from agentnb.spec.definition import Definition
+from agentnb.spec.errors import GraphError
+from agentnb.spec.templates import expression, template
+
+if TYPE_CHECKING:
+    from agentnb.engine.context import Context
+    from agentnb.models.model import Model
+    from agentnb.spec.workflow import Workflow
+
+ITEM = "item"
+KINDS: dict[str, type[Node]] = {}
+_AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SAVED_AS = (".md", ".txt", ".html", ".json", ".csv", ".xlsx", ".parquet", ".png")
+
+
+def _parses(parse: Any) -> AfterValidator:
+    def check(source: str) -> str:
+        try:
+            parse(source)
+        except GraphError as error:
+            raise ValueError(str(error)) from None
+        return source
+
+    return AfterValidator(check)
+
+
+def _split(names: Any) -> Any:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return [getattr(name, "name", name) for name in names] if isinstance(names, list | tuple) else names
+
+
+def _check_name(name: str) -> str:
+    if not name.strip() or not name.isprintable() or "." in name or "→" in name:
+        raise ValueError("a name is one line of text without a dot")
+    if name == ITEM:
+        raise ValueError("'item' is reserved for the rows of for_each. Choose another name")
+    return name
+
+
+TemplateText = Annotated[str, _parses(template)]
+ExpressionText = Annotated[str, _parses(expression)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Name = Annotated[str, AfterValidator(_check_name)]
+
+
+@dataclass(frozen=True)
+class Read:
+    """A name that a node reads. An optional one is left out when nothing provides it."""
+
+    name: str
+    optional: bool = False
+
+
+class Node(Definition):
+    """One step of a workflow. A kind sets `kind` and `main`, and defines `reads` and `run`."""
+
+    kind: ClassVar[str]
+    main: ClassVar[str]
+    """The field that a cell's body fills."""
+    gate: ClassVar[bool] = False
+    """Whether a value can skip what follows; see `lets_through`."""
+    restartable: ClassVar[bool] = True
+    """Whether a pause may drop the work between two calls, to be replayed from the store later."""
+    portable: ClassVar[bool] = False
+    """Whether a run with an executor sends the node's work to the cluster."""
+    tuning: ClassVar[frozenset[str]] = frozenset(
+        {"description", "concurrency", "requests_per_minute", "priority", "retries", "timeout", "cache", "on_error"}
+    )
+    """Fields that leave a finished value valid when they are edited."""
+
+    name: Name = Field(description="The name that the node writes.")
+    description: str = Field("", description="A note for people.")
+    for_each: ExpressionText | None = Field(None, description="A list or table: run once for each `item`.")
+    group_by: Names = Field((), description="Columns of the for_each table: an item for each group.")
+    concurrency: PositiveInt | None = Field(None, description="How many rows run at once.")
+    requests_per_minute: PositiveFloat | None = Field(None, description="How many rows may start in a minute.")
+    when: ExpressionText | None = Field(None, description="Run only if this holds; for each row if it reads `item`.")
+    after: Names = Field((), description="Nodes to wait for, without reading them.")
+    join: Literal["any", "all"] | None = Field(None, description="How many incoming edges must be live.")
+    priority: int = Field(0, description="Among ready nodes, higher goes first.")
+    input_mapping: dict[str, str] = Field({}, description="A name in the run, to the name that the node reads.")
+    output_mapping: dict[str, Name] = Field({}, description="An output, to the name that it is published under.")
+    retries: int = Field(0, ge=0, description="Further tries after a failure.")
+    timeout: PositiveFloat | None = Field(None, description="Seconds for one try, of one row.")
+    on_error: Literal["fail", "continue"] = Field("fail", description="`continue` goes on with gaps.")
+    cache: bool | str | None = Field(None, description="Reuse values: true, or an age such as 1d.")
+    save_to: TemplateText | None = Field(None, description="`memory`, or a file to write the value to.")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "kind" in vars(cls):
+            KINDS[cls.kind] = cls
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.group_by and not self.for_each:
+            raise ValueError("group_by needs for_each, the table to group")
+        if isinstance(self.cache, str) and not _AGE.fullmatch(self.cache):
+            raise ValueError(f"cache is true, false or an age such as '30m' or '1d', not {self.cache!r}")
+        if self.save_to and not self.saves_to_memory and not self.save_to.lower().endswith((*_SAVED_AS, "}}")):
+            raise ValueError(f"save_to is 'memory' or a path ending in {', '.join(_SAVED_AS)}")
+        return self
+
+    # What a kind defines.
+
+    def reads(self) -> Iterable[Read]:
+        """The names that the kind's own fields read."""
+        raise NotImplementedError
+
+    async def run(self, context: Context) -> Any:
+        """Give the value, for one row if the node is mapped. `context.values` holds what it reads."""
+        raise NotImplementedError
+
+    def prepare(self, values: dict[str, Any]) -> dict[str, Any]:
+        """What `context.values` holds, from what the node read. Called once, however many rows there are."""
+        return values
+
+    @property
+    def blocking(self) -> bool:
+        """Whether `run` awaits nothing but `context.blocking`, so that a worker thread can run it whole."""
+        return False
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """The keys of the value, when they are known before the run."""
+        return None
+
+    def fields_read(self, name: str) -> tuple[str, ...] | None:
+        """The fields of `name` that the kind reads, or `None` if it may read any."""
+        return None
+
+    def lets_through(self, value: Any) -> bool:
+        return True
+
+    def checked(self, value: Any) -> Any:
+        """`value`, given by a person, as this node would give it. Raises `ValueError` if it never could."""
+        return value
+
+    def named_model(self, workflow: Workflow) -> Model | str | Literal[False] | None:
+        """The model that the node names; `None` for the graph's; `False` if it calls none."""
+        return False
+
+    def problems(self, workflow: Workflow) -> Iterable[str]:
+        """What would make the node fail, as phrases that follow "Node 'x' "."""
+        return ()
+
+    def needs_trust(self, workflow: Workflow) -> Iterable[str]:
+        """What the node does that an untrusted file may not, as phrases that follow "Node 'x' "."""
+        return [f"is a {self.kind} node"]
+
+    def has_effects(self, workflow: Workflow) -> bool:
+        """Whether it may change the world, which a sample only previews."""
+        return False
+
+    def files(self) -> Iterable[str]:
+        """The files that the node is known to read, as written."""
+        return ()
+
+    def signature(self, workflow: Workflow) -> str:
+        """Changes exactly when an edit could change the value."""
+        return self._own_signature
+
+    def outside_values(self) -> str:
+        """A digest of what the node uses besides its inputs, such as notebook variables in its code."""
+        return ""
+
+    # What follows from the fields.
+
+    @cached_property
+    def _own_signature(self) -> str:
+        fields = self.model_dump_json(exclude_defaults=True, exclude={"name", *self.tuning})
+        return digest_text(self.kind + fields)
+
+    @property
+    def saves_to_memory(self) -> bool:
+        return self.save_to is not None and self.save_to.partition(":")[0] == "memory"
+
+    @cached_property
+    def saves_each_row(self) -> bool:
+        return bool(self.for_each and self.save_to and ITEM in template(self.save_to).names)
+
+    @cached_property
+    def when_is_for_rows(self) -> bool:
+        return bool(self.for_each and self.when and ITEM in expression(self.when).names)
+
+    @property
+    def cache_seconds(self) -> float:
+        age = _AGE.fullmatch(self.cache) if isinstance(self.cache, str) else None
+        return float(age[1]) * _SECONDS[age[2]] if age else float("inf")
+
+    @property
+    def writes(self) -> dict[str, str | None]:
+        """Each name that the node publishes, with the output that it holds; `None` for the whole value."""
+        mapped = {name: None if output == self.name else output for output, name in self.output_mapping.items()}
+        if self.name in self.output_mapping and self.name in (self.output_names or ()):
+            mapped[self.output_mapping[self.name]] = self.name
+        return {self.name: None} | mapped
+
+
+class Container(Node):
+    """A node that runs another workflow. It also reads the inputs which that one leaves open."""
+
+    def child(self, workflow: Workflow) -> Workflow:
+        raise NotImplementedError
+
+    def supplies(self) -> Iterable[str]:
+        """The child's inputs that the node's own fields give."""
+        return ()
+
+    def child_inputs(self, values: dict[str, Any]) -> dict[str, Any]:
+        """What the child is given, from what the node read."""
+        return values

@@ -1,0 +1,111 @@
+"""How values look from inside a template: tables, skipped names and missing cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import jinja2
+
+from agentnb.spec.errors import NodeError
+from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, is_missing, is_series, is_table, rows_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Absent(jinja2.ChainableUndefined):
+    """A skipped value. It prints nothing, is false, equals `none` and fails every comparison."""
+
+    __slots__ = ()
+
+    def _never(self, other: object) -> bool:
+        return False
+
+    __lt__ = __le__ = __gt__ = __ge__ = _never  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or isinstance(other, Absent)
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+
+class Missing(Absent):
+    """An empty cell. Like a skipped value, except that printing it fails the row."""
+
+    __slots__ = ()
+
+    def __str__(self) -> NoReturn:
+        raise NodeError(self._undefined_message)
+
+    __repr__ = __str__
+
+    @property
+    def _undefined_message(self) -> str:
+        return (
+            f"{self._undefined_name!r} is missing (an empty cell). "
+            "Filter such rows out with `when`, or add `| default('')`."
+        )
+
+
+class Table:
+    """A DataFrame that prints as Markdown, iterates as rows and gives a column as a list."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return rows_of(self.frame)
+
+    def column(self, name: Any) -> list[Any]:
+        return [Missing(name=name) if cell is None else cell for cell in cells(self.frame[name])]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, position: Any) -> Any:
+        return Table(self.frame.iloc[position]) if isinstance(position, slice) else self.rows[position]
+
+    def __str__(self) -> str:
+        def line(row: Any) -> str:
+            texts = ("" if cell is None else " ".join(str(cell).splitlines()).replace("|", r"\|") for cell in row)
+            return f"| {' | '.join(texts)} |"
+
+        header = list(self.frame.columns)
+        return "\n".join([line(header), line(["---"] * len(header)), *(line(row.values()) for row in self.rows)])
+
+
+def wrap(value: Any, name: Any) -> Any:
+    """`value`, reached under `name`, as a template should see it."""
+    if type(value) in SCALARS and value == value:
+        return value
+    if value is SKIPPED:
+        return Absent(name=name)
+    if is_missing(value):
+        return Missing(name=name)
+    if is_table(value):
+        return Table(value)
+    if is_series(value) and value.index.tolist() == list(range(len(value))):
+        return Table(value.to_frame(name)).column(name)
+    return value
+
+
+def unwrap(value: Any) -> Any:
+    """What an expression gave, as plain Python. Skipped and missing values become `None`."""
+    if isinstance(value, Table):
+        return value.frame
+    if isinstance(value, Absent):
+        return None
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if type(value) is dict:
+        return {key: unwrap(item) for key, item in value.items()}
+    if type(value) is list or isinstance(value, Iterator | range):
+        return [unwrap(item) for item in value]
+    return value

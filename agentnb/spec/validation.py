@@ -1,0 +1,146 @@
+"""Every problem that can be found before a run spends anything."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from agentnb.spec import limits
+from agentnb.spec.errors import listing, suggest
+from agentnb.spec.node import ITEM, Container, Node
+from agentnb.spec.plan import Plan
+from agentnb.spec.templates import expression
+from agentnb.spec.values import is_table
+
+
+def problems(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | None = None) -> list[str]:
+    """What is wrong with running `plan` on `inputs`. With `needed`, other nodes' faults do not count."""
+    found = [*_of_plan(plan, needed), *_of_inputs(plan, inputs, needed)]
+    if wishes := list(_needs_trust(plan)):
+        listed = "".join(f"\n  - {wish}" for wish in wishes)
+        found.append(
+            f"This file is not trusted, and it wants to do more than an untrusted file may:{listed}\n"
+            "  If you trust it, load it with trust=True (--trust)."
+        )
+    return list(dict.fromkeys(found))
+
+
+def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]:
+    if not plan.nodes:
+        yield f"The graph {plan.workflow.name!r} has no nodes. Add one first."
+    if len(plan.nodes) > limits.NODES:
+        yield f"The graph has {len(plan.nodes):,} nodes; the limit is {limits.NODES:,}. Use for_each for repeated work."
+        return
+    yield from plan.problems
+    if plan.cycle:
+        yield plan.cycle
+    else:
+        yield from _of_rivals(plan)
+    for name, node in plan.nodes.items():
+        if needed is not None and name not in needed:
+            continue
+        for problem in (*node.problems(plan.workflow), *_of_mappings(plan, node)):
+            yield f"Node {name!r} {problem}"
+        if isinstance(node, Container) and name in plan.inner:
+            yield from (f"In {name!r}: {problem}" for problem in _of_child(node, plan.inner[name]))
+
+
+def _of_rivals(plan: Plan) -> Iterator[str]:
+    def always_runs(name: str) -> bool:
+        return name not in plan.deciding and not plan.nodes[name].when
+
+    for one, rivals in plan.rivals.items():
+        for two, name in rivals:
+            if one < two and always_runs(one) and always_runs(two):
+                yield rivalry(one, two, name)
+
+
+def rivalry(one: str, two: str, name: str) -> str:
+    return (
+        f"Nodes {one!r} and {two!r} both write {name!r}, and nothing says which goes first. "
+        "Order them with `after`, or make their conditions exclusive."
+    )
+
+
+def _of_mappings(plan: Plan, node: Node) -> Iterator[str]:
+    known = node.output_names
+    for output in node.output_mapping:
+        if known is not None and output not in known and output != node.name:
+            yield f"has no output {output!r} for its output_mapping.{suggest(output, known)}"
+    for local, read in plan.reads[node.name].items():
+        writers = plan.writers.get(read.name, ())
+        if len(writers) != 1 or (source := plan.nodes[writers[0]]).for_each or source.writes[read.name]:
+            continue
+        if (offered := source.output_names) is not None and not source.gate:
+            for field in _fields_read(node, local):
+                if field not in offered and not hasattr(dict, field):
+                    yield f"reads {local}.{field}, which is not an output of {source.name!r}.{suggest(field, offered)}"
+
+
+def _fields_read(node: Node, name: str) -> list[str]:
+    in_when = expression(node.when).fields(name) if node.when else None
+    return [*(node.fields_read(name) or ()), *(in_when or ())]
+
+
+def _of_child(node: Container, child: Plan) -> Iterator[str]:
+    yield from _of_plan(child)
+    known = [*child.inputs, *child.workflow.variables]
+    for name in node.supplies():
+        if name not in known:
+            yield f"nothing reads the variable {name!r}.{suggest(name, known)}"
+    for name in node.output_names or ():
+        if name not in child.writers and name not in known:
+            yield f"nothing writes the output {name!r}.{suggest(name, child.writers)}"
+
+
+def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | None) -> Iterator[str]:
+    variables = plan.workflow.variables
+    for name, found in plan.inputs.items():
+        readers = [reader for reader in found.required_by if needed is None or reader in needed]
+        if not readers or name in inputs:
+            continue
+        who = f"Node {readers[0]!r} reads" if len(readers) == 1 else f"Nodes {listing(readers)} read"
+        if name == ITEM:
+            yield f"{who} 'item', which exists only with for_each. Name the list or table to run over."
+        elif name in variables:
+            yield f"{who} the variable {name!r}, which has no default. Pass it as an input."
+        else:
+            hint = suggest(name, (known for known in (*plan.writers, *variables, *inputs) if known not in readers))
+            advice = hint if "Did you" in hint else " Pass it as an input, or add a node of that name."
+            yield f"{who} {name!r}, which nothing provides.{advice}"
+    for name, value in inputs.items():
+        if name in variables:
+            if reason := variables[name].mismatch(value):
+                yield f"The input {name!r} does not fit its schema: {reason}."
+        elif name in plan.writers and name not in plan.inputs:
+            yield f"{name!r} is written by a node, so it cannot be an input. To replace its value, use run.set()."
+        elif name not in plan.inputs:
+            yield f"Nothing reads the input {name!r}.{suggest(name, plan.inputs)}"
+    yield from _of_columns(plan, inputs)
+
+
+def _of_columns(plan: Plan, inputs: Mapping[str, Any]) -> Iterator[str]:
+    for name, node in plan.nodes.items():
+        read = plan.reads[name].get(node.for_each) if node.for_each else None
+        if read and read.name not in plan.writers and is_table(table := inputs.get(read.name)):
+            for column in node.group_by:
+                if column not in table.columns:
+                    yield f"Node {name!r} groups by {column!r}, which is not a column.{suggest(column, table.columns)}"
+
+
+def _needs_trust(plan: Plan, prefix: str = "") -> Iterator[str]:
+    workflow = plan.workflow
+    if workflow.untrusted:
+        if ".folder" in workflow.untrusted:
+            yield f"The graph reads files in {workflow.folder}, outside the file's own folder"
+        if ".model" in workflow.untrusted and workflow.model:
+            yield from (f"The graph {wish}" for wish in workflow.model.needs_trust())
+        for resource in workflow.resources:
+            if not workflow.trusts(resource):
+                yield from resource.needs_trust(workflow)
+        for name, node in plan.nodes.items():
+            if not workflow.trusts(node):
+                wishes = [*node.needs_trust(workflow), *([f"writes to {node.save_to!r}"] if node.save_to else [])]
+                yield from (f"Node {prefix + name!r} {wish}" for wish in wishes)
+    for name, inner in plan.inner.items():
+        yield from _needs_trust(inner, f"{prefix}{name}.")

@@ -1,0 +1,172 @@
+"""Tables, rows and missing values, handled without importing pandas before someone else has."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from agentnb.spec.errors import suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+class Row(dict[Any, Any]):
+    """One row of a table: `row.text` or `row["text"]`. A missing cell is `None`."""
+
+    __slots__ = ()
+
+    def __getattr__(self, column: str) -> Any:
+        try:
+            return self[column]
+        except KeyError:
+            raise AttributeError(f"The row has no column {column!r}.{suggest(column, self)}") from None
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure as it comes back from the store."""
+
+    png: bytes
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+    def __repr__(self) -> str:
+        return f"<Picture, {len(self.png):,} bytes>"
+
+
+class _Skipped:
+    def __repr__(self) -> str:
+        return "SKIPPED"
+
+
+SKIPPED = _Skipped()
+"""What a name holds when its writer did not run. Templates print nothing; functions get `None`."""
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` against a class whose module may not be imported yet."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def is_table(value: object) -> TypeGuard[pd.DataFrame]:
+    return is_instance(value, "pandas", "DataFrame")
+
+
+def is_series(value: object) -> TypeGuard[pd.Series[Any]]:
+    return is_instance(value, "pandas", "Series")
+
+
+def is_missing(value: object) -> bool:
+    """Whether `value` is NaN, NA or NaT."""
+    if isinstance(value, float):
+        return value != value
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
+def as_picture(value: Any) -> Picture | None:
+    """A matplotlib figure, or its axes, as a picture. `None` for anything else."""
+    if isinstance(value, Picture):
+        return value
+    if is_instance(value, "matplotlib.axes", "Axes"):
+        value = value.figure
+    if not is_instance(value, "matplotlib.figure", "Figure"):
+        return None
+    import io
+
+    value.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
+    return Picture(png.getvalue())
+
+
+def cells(column: pd.Series[Any]) -> list[Any]:
+    """A column as plain Python values, with `None` in its gaps."""
+    values = column.tolist()
+    if not column.hasnans:
+        return values
+    gaps = column.isna().tolist()
+    # pandas turns whole numbers into floats as soon as one is missing.
+    whole = column.dtype == "float64" and bool((column.dropna() % 1 == 0).all())
+    return [None if gap else int(cell) if whole else cell for cell, gap in zip(values, gaps, strict=True)]
+
+
+def rows_of(table: pd.DataFrame) -> list[Row]:
+    names = list(table.columns)
+    if not names:
+        return [Row() for _ in range(len(table))]
+    columns = [cells(column) for _, column in table.items()]
+    return [Row(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def column_of(values: list[Any]) -> pd.Series[Any]:
+    """Values as a column in which gaps leave integers whole and booleans boolean."""
+    import pandas as pd
+
+    kinds = set(map(type, values))
+    if kinds == {bool, type(None)}:
+        return pd.Series(values, dtype="boolean")
+    if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
+        return pd.Series(values, dtype="Int64")
+    if any(map(is_table, values)):
+        column = pd.Series([None] * len(values), dtype=object)
+        for position, value in enumerate(values):
+            column.array[position] = value
+        return column
+    return pd.Series(values, dtype=None if values else object)
+
+
+def table_of(records: list[dict[Any, Any]], columns: list[Any] | None = None) -> pd.DataFrame:
+    """Records as a table with a column for every key, after the given `columns`."""
+    import pandas as pd
+
+    names = dict.fromkeys([*(columns or ()), *(key for record in records for key in record)])
+    data = {name: column_of([record.get(name) for record in records]) for name in names}
+    return pd.DataFrame(data, index=pd.RangeIndex(len(records)))
+
+
+def as_table(value: Any, name: str = "value") -> pd.DataFrame:
+    """A table as it is, a list as a row each, anything else as one row."""
+    if is_table(value):
+        return value.copy(deep=False)
+    if is_series(value):
+        return value.to_frame(name if value.name is None else value.name)
+    if is_instance(value, "numpy", "ndarray"):
+        value = value.tolist()
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    keyed = any(isinstance(item, dict) for item in items)
+    records = [item if isinstance(item, dict) else {} if keyed and item is None else {name: item} for item in items]
+    return table_of(records, None if keyed else [name])
+
+
+def isolate(value: Any) -> Any:
+    """A copy that can be changed without touching `value`. Tables share memory until then."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if kind is list:
+        return [item if type(item) in SCALARS else isolate(item) for item in value]
+    if kind is dict or kind is Row:
+        return kind({key: isolate(item) for key, item in value.items()})
+    if is_table(value) or is_series(value):
+        copy = value.copy(deep=False)
+        # Copy-on-write does not reach the lists and dicts inside cells.
+        if is_table(copy):
+            for position, dtype in enumerate(copy.dtypes):
+                if dtype == "object":
+                    copy.isetitem(position, _isolate_cells(copy.iloc[:, position]))
+        return copy
+    if kind is set or is_instance(value, "numpy", "ndarray"):
+        return value.copy()
+    return value
+
+
+def _isolate_cells(column: pd.Series[Any]) -> Any:
+    copy = column.copy()
+    for position, cell in enumerate(column):
+        if type(cell) in (list, dict):
+            copy.array[position] = isolate(cell)
+    return copy

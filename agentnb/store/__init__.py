@@ -1,0 +1,1 @@
+"""What is kept on disk: runs, model replies and remembered values, in SQLite and Parquet."""

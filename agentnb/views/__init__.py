@@ -1,0 +1,1 @@
+"""Plain functions from a plan and a record to tables and pictures."""

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.server import ScriptedServer
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test has a folder and a store of its own, and no way to a real service."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("AGENTNB_HOME", "AGENTNB_MODEL", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model server, which is also the default model."""
+    server = ScriptedServer()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("AGENTNB_MODEL", "scripted")
+    yield server
+    server.shutdown()
+    server.server_close()
