@@ -24,7 +24,9 @@ def ask(prompt: str, *, system: str | None = None, model: Model | str | None = N
     """
     shape = None if outputs is None else _outputs_from_text(outputs) if isinstance(outputs, str) else Outputs(outputs)
     instructions = "\n\n".join(filter(None, [system, shape and shape.instruction]))
-    messages = [{"role": "system", "content": instructions}] * bool(instructions) + [{"role": "user", "content": prompt}]
+    messages = [{"role": "system", "content": instructions}] * bool(instructions) + [
+        {"role": "user", "content": prompt}
+    ]
 
     async def chat(context: Context) -> Any:
         return (await context.chat(messages, model=model, outputs=shape)).value

@@ -203,7 +203,9 @@ class Graph:
     def disconnect(self, source: str, target: str) -> Self:
         """Remove an edge that `connect` made."""
         if (source, target) not in self.workflow.edges:
-            raise UnknownName(f"No edge was connected from {source!r} to {target!r}. An inferred one follows the names.")
+            raise UnknownName(
+                f"No edge was connected from {source!r} to {target!r}. An inferred one follows the names."
+            )
         self._edit(edges={pair: edge for pair, edge in self.workflow.edges.items() if pair != (source, target)})
         return self
 
@@ -460,4 +462,8 @@ def _checked_model(model: Any) -> Model | None:
 
 
 def _names(given: Iterable[Any]) -> list[str]:
-    return [given] if isinstance(given, str) else [getattr(each, "name", getattr(each, "__name__", each)) for each in given]
+    return (
+        [given]
+        if isinstance(given, str)
+        else [getattr(each, "name", getattr(each, "__name__", each)) for each in given]
+    )

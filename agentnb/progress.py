@@ -19,7 +19,9 @@ def wait_with_progress(runner: Runner) -> None:
     from tqdm import tqdm
 
     form = "{desc}: {n_fmt}/{total_fmt} nodes [{elapsed}]{postfix}"
-    bar: Any = tqdm(desc=runner.record.graph, total=len(runner.plan.nodes), file=sys.stderr, bar_format=form, leave=False)
+    bar: Any = tqdm(
+        desc=runner.record.graph, total=len(runner.plan.nodes), file=sys.stderr, bar_format=form, leave=False
+    )
     with bar:
         while not runner.wait(_REFRESH_SECONDS):
             done, doing = _state(runner)

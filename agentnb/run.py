@@ -112,7 +112,9 @@ class Run:
         counts = [*self.statuses.values()]
         nodes = ", ".join(f"{counts.count(status)} {status}" for status in NodeStatus if status in counts)
         totals = Totals.of(list(self._record.calls))
-        calls = f"; {totals.calls:,} calls, {totals.cached:,} reused, {dollars(totals.spent)}" if self._record.calls else ""
+        calls = (
+            f"; {totals.calls:,} calls, {totals.cached:,} reused, {dollars(totals.spent)}" if self._record.calls else ""
+        )
         reason = f" {self.reason.splitlines()[0]}" if self.reason else ""
         return f"<Run of {self._record.graph!r}, {self.status}: {nodes}{calls}.{reason}>"
 

@@ -71,7 +71,9 @@ class Ledger:
     async def reserve(self, spend: Spend) -> bool:
         """Set `spend` aside, waiting for calls in flight to cost less than feared. False if it cannot fit."""
         limits = (self.budget.cost, self.budget.tokens, self.budget.calls)
-        while any(cap is not None and used > cap for used, cap in zip(self._committed.plus(spend), limits, strict=True)):
+        while any(
+            cap is not None and used > cap for used, cap in zip(self._committed.plus(spend), limits, strict=True)
+        ):
             if not self._in_flight:
                 return False
             self._landed.clear()

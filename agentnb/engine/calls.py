@@ -127,7 +127,13 @@ class Calls:
         return answer
 
     async def _ask(
-        self, context: Context, model: Model, request: Request, call: Call, place: str, parse: Callable[[str], Any] | None
+        self,
+        context: Context,
+        model: Model,
+        request: Request,
+        call: Call,
+        place: str,
+        parse: Callable[[str], Any] | None,
     ) -> Answer:
         node, rates = call.address.node, await self._sender.rates(model)
         for ask in range(1, ASKS + 1):
@@ -153,13 +159,13 @@ class Calls:
                 correction = f"That reply is not valid: {error}. Answer again, in the form that was asked for."
                 turns = [{"role": "assistant", "content": reply.text}, {"role": "user", "content": correction}]
                 request = request | {"messages": request["messages"] + turns}
-                call = Call(
-                    call.address, model.name, request["messages"], key=call.key, rank=call.rank, turn=call.turn
-                )
+                call = Call(call.address, model.name, request["messages"], key=call.key, rank=call.rank, turn=call.turn)
                 call.started = time.time()
                 continue
             if reply.cut_off:
-                context.warn(f"Node {node!r} got a reply that was cut off at its token limit. Raise Model(max_tokens=).")
+                context.warn(
+                    f"Node {node!r} got a reply that was cut off at its token limit. Raise Model(max_tokens=)."
+                )
             # A reply cut short by the budget's default is not what this request would get otherwise.
             options = self._drive.options
             if not options.stand_in and not (reply.cut_off and options.budget and not model.max_tokens):

@@ -113,7 +113,9 @@ class Execution:
         own = {read.name for read in node.reads()} | set(node.input_mapping.values())
         # The table that is mapped over counts row by row.
         shared = {name: value for name, value in context.values.items() if name != node.for_each or name in own}
-        inner = sorted(each for step, each in context.drive.signatures.items() if step.startswith(context.address.node + "."))
+        inner = sorted(
+            each for step, each in context.drive.signatures.items() if step.startswith(context.address.node + ".")
+        )
         parts = [node.signature(context.workflow), node.outside_values(), inner, str(context.workflow.path(""))]
         return self._digest([parts, {name: None if value is SKIPPED else value for name, value in shared.items()}])
 
@@ -136,7 +138,9 @@ class Execution:
         value = await self._try(context)
         if not drive.options.stand_in:
             try:
-                await in_thread(drive.memos.put, "value", key, {"value": value, "files": context.result.detail("files", {})})
+                await in_thread(
+                    drive.memos.put, "value", key, {"value": value, "files": context.result.detail("files", {})}
+                )
             except Unstorable as error:
                 context.warn(f"Node {node.name!r} is not cached: it gives a {error}, which cannot be stored.")
         return value

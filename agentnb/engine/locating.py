@@ -51,7 +51,9 @@ def addresses(plan: Plan, record: Record, path: str, row: Position = None, itera
     }
     if passes and not found:
         made = ", ".join(dict.fromkeys(str(each.passes[0] if loops == 1 else each.passes) for each in known))
-        raise GraphError(f"Node {path!r} has no pass {iteration}. " + (f"It has: {made}." if loops else "It is in no loop."))
+        raise GraphError(
+            f"Node {path!r} has no pass {iteration}. " + (f"It has: {made}." if loops else "It is in no loop.")
+        )
     return list(found.values())
 
 
@@ -92,7 +94,9 @@ def frame_at(plan: Plan, record: Record, path: str, address: Address | None) -> 
     raise AssertionError
 
 
-def values_at(plan: Plan, record: Record, path: str, row: Position = None, iteration: Position = None) -> dict[str, Any]:
+def values_at(
+    plan: Plan, record: Record, path: str, row: Position = None, iteration: Position = None
+) -> dict[str, Any]:
     """What the node read, or will read; with `item` if it is mapped (by default its first)."""
     with record.lock:
         found = addresses(plan, record, path, row, iteration)

@@ -182,7 +182,9 @@ class Runner:
         with self.record.lock:
             steps = list(Frame(self.plan, {}).replay(self.record))
         passed = {*SETTLED, NodeStatus.RUNNING, NodeStatus.WAITING}
-        found = [step for step, _, result in steps if step in self.plan.nodes and not (result and result.status in passed)]
+        found = [
+            step for step, _, result in steps if step in self.plan.nodes and not (result and result.status in passed)
+        ]
         return sorted(found, key=self.plan.ranks.__getitem__)
 
     # Changing results.

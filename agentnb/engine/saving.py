@@ -26,8 +26,11 @@ async def save(context: Context, value: Any) -> None:
     # Data may choose a file's name, but not lead out of the folder that the author wrote.
     fixed = node.save_to.partition("{")[0]
     folder = context.workflow.path(Path(fixed + "x").parent)
-    if fixed and fixed != node.save_to and not path.resolve().is_relative_to(folder.resolve()) or (
-        not fixed and context.row is not None and ".." in Path(written).parts
+    if (
+        (fixed
+        and fixed != node.save_to
+        and not path.resolve().is_relative_to(folder.resolve()))
+        or (not fixed and context.row is not None and ".." in Path(written).parts)
     ):
         raise NodeError(f"save_to gave {written!r}, which leads out of {folder}. Clean the value that it prints.")
     await context.blocking(write_value, value, path)

@@ -52,7 +52,8 @@ def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
     if workflow.concurrency:
         data["concurrency"] = workflow.concurrency
     data["variables"] = {
-        name: export.encode(variable.declared, f"The variable {name!r}") for name, variable in workflow.variables.items()
+        name: export.encode(variable.declared, f"The variable {name!r}")
+        for name, variable in workflow.variables.items()
     }
     for resource in workflow.resources:
         data.setdefault(resource.section, []).append(_dump_part(resource, type(resource).__name__, export))
@@ -60,7 +61,8 @@ def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
     data["edges"] = [edge.dump() for edge in workflow.edges.values()]
     if workflow.pins:
         data["pins"] = {
-            node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins] for node, pins in workflow.pins.items()
+            node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins]
+            for node, pins in workflow.pins.items()
         }
     return data
 

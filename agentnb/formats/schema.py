@@ -14,7 +14,9 @@ from agentnb.spec.workflow import Edge
 def json_schema() -> dict[str, Any]:
     own = {name: kind for name, kind in sorted(kinds().items()) if kind.__module__.startswith("agentnb.nodes.")}
     sections = {"edges": Edge} | {section: resource_class(section) for section in RESOURCES}
-    references, schema = models_json_schema([(each, "validation") for each in (File, *sections.values(), *own.values())])
+    references, schema = models_json_schema(
+        [(each, "validation") for each in (File, *sections.values(), *own.values())]
+    )
     definitions = schema["$defs"]
     root = definitions.pop("File")
     for name, kind in own.items():

@@ -92,6 +92,5 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise FatalError(
-            f"This needs {module!r}, from the extra {extra!r}. "
-            f'In your clone of agentnb, run: pip install ".[{extra}]"'
+            f'This needs {module!r}, from the extra {extra!r}. In your clone of agentnb, run: pip install ".[{extra}]"'
         ) from error

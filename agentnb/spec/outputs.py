@@ -62,7 +62,9 @@ class Outputs:
     def instruction(self) -> str:
         """Tells the shape in words, since many servers ignore a schema or never show it to the model."""
         if not all(field.keys() <= {"type", "enum"} and field for field in self._fields.values()):
-            return f"Reply with one JSON object that fits this JSON Schema: {json.dumps(self.schema, ensure_ascii=False)}"
+            return (
+                f"Reply with one JSON object that fits this JSON Schema: {json.dumps(self.schema, ensure_ascii=False)}"
+            )
         fields = (
             f'"{name}" (one of {json.dumps(field["enum"], ensure_ascii=False)})'
             if "enum" in field

@@ -91,7 +91,7 @@ class _Carrier:
             self.define(name, value, piece)
         elif line := _import_of(name, value):
             self.imports.add(line)
-        elif isinstance(value, str) and (is_secret_name(name) and len(value) > 15 or redact(value) != value):
+        elif isinstance(value, str) and ((is_secret_name(name) and len(value) > 15) or redact(value) != value):
             self.missing.append(f"{name!r} looks like a secret. Read it from os.environ inside the function")
         else:
             self._constant(name, value)

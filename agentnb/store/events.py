@@ -6,7 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from agentnb.spec import codec
-from agentnb.spec.record import Address, Call, Changed, Event, Lost, Mapped, NodeStatus, Put, Result, RunStatus, ToolCall
+from agentnb.spec.record import (
+    Address,
+    Call,
+    Changed,
+    Event,
+    Lost,
+    Mapped,
+    NodeStatus,
+    Put,
+    Result,
+    RunStatus,
+    ToolCall,
+)
 
 _CALL = (
     *("model", "messages", "reply", "tool_calls", "input_tokens", "output_tokens", "price"),
@@ -31,7 +43,16 @@ class EventCodec:
                 return ["call", event.address, [getattr(event, name) for name in _CALL]]
             case ToolCall():
                 values = [self._pack(value, event.address.node) for value in (event.arguments, event.result)]
-                return ["tool", event.address, event.tool, *values, event.error, event.started, event.seconds, event.origin]
+                return [
+                    "tool",
+                    event.address,
+                    event.tool,
+                    *values,
+                    event.error,
+                    event.started,
+                    event.seconds,
+                    event.origin,
+                ]
             case Mapped(address, source):
                 return ["rows", address, self._pack(source, address.node), len(source)]
             case Changed(fields) if "inputs" in fields:

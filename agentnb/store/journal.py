@@ -125,7 +125,9 @@ class Journal:
                     "insert into journal (run, events) values (?, ?) returning sequence", (self._record.id, data)
                 )
                 if statuses:
-                    self._store.execute("update runs set status = ? where id = ?", (statuses[-1].value, self._record.id))
+                    self._store.execute(
+                        "update runs set status = ? where id = ?", (statuses[-1].value, self._record.id)
+                    )
             self._sequence, self._unwritten = sequence, []
 
     def catch_up(self) -> None:

@@ -101,13 +101,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def complete(self, request, say):
         calls = [
-            {"id": f"call_{n}", "index": n, "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
+            {
+                "id": f"call_{n}",
+                "index": n,
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(args)},
+            }
             for n, (name, args) in enumerate(say.tools)
         ]
         finish, usage = "tool_calls" if calls else say.finish, {"prompt_tokens": 10, "completion_tokens": 5}
         if not request.get("stream"):
             message = {"role": "assistant", "content": say.text} | ({"tool_calls": calls} if calls else {})
-            return self.send(200, json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}))
+            return self.send(
+                200, json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+            )
         text = say.text or ""
         deltas = [{"content": text[start : start + 4]} for start in range(0, len(text), 4)]
         chunks = [{"choices": [{"delta": delta}]} for delta in deltas + [{"tool_calls": [call]} for call in calls]]
