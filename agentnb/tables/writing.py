@@ -1,10 +1,272 @@
-"""Values to files."""
+"""Values to files, in the format that the file's name asks for."""
 
 from __future__ import annotations
 
+import datetime as dt
+import io
+import json
+import math
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentnb.spec.errors import NodeError, listing
+from agentnb.spec.template_values import Table
+from agentnb.spec.values import as_picture, as_table, cells, is_instance, is_missing, is_series, is_table, rows_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A spreadsheet runs text that starts so. Apostrophes count too, which lets the reader undo the guard.
+FORMULA = r"'*[=+\-@\t\r]"
+
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_576, 16_384, 32_767, 15
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<style>
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 60em; margin: 2em auto; padding: 0 1em }}
+table {{ border-collapse: collapse }}
+th, td {{ border: 1px solid #ccc; padding: .3em .6em; text-align: left; vertical-align: top; white-space: pre-wrap }}
+</style>
+{body}
+"""
+
+
+def write_value(value: Any, path: Path) -> None:
+    """Write `value` whole or not at all, making folders as needed. Raises `NodeError`."""
+    check_suffix(path)
+    try:
+        data = _FORMATS[path.suffix.lower()](value)
+    except (TypeError, ValueError) as error:
+        raise NodeError(f"{path.name} was not written: {error}") from error
+    write_bytes(data, path)
+
+
+def check_suffix(path: Path) -> None:
+    """Refuse a name that `write_value` would refuse, before any work is spent on the value."""
+    if path.suffix.lower() not in _FORMATS:
+        raise NodeError(f"{path.name!r} names no format that can be written. End it in {listing(_FORMATS, 20)}.")
 
 
 def write_text(text: str, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    write_bytes(_utf8(text), path)
+
+
+def write_bytes(data: bytes, path: Path) -> None:
+    """A failure, such as a full disk, leaves what was at `path` untouched."""
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise NodeError(f"{path} cannot be written: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON for other programs: a table as records, a gap as null, a date as ISO text."""
+    if value is None or is_missing(value):
+        return None
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {_label(key): plain(item) for key, item in value.items()}
+    if is_series(value) and not _has_labels(value.index):
+        return plain(cells(value))
+    if is_table(value) or is_series(value):
+        return plain(rows_of(_flat(value)))
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in (value if isinstance(value, list | tuple) else sorted(value, key=repr))]
+    if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
+        return str(value) if value.dtype.kind in "mM" and not value.ndim else plain(value.tolist())
+    if is_instance(value, "pydantic", "BaseModel"):
+        return plain(value.model_dump())
+    if isinstance(value, dt.datetime) and value.tzinfo is None and value.time() == dt.time():
+        return value.date().isoformat()
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    return float(value) if isinstance(value, Decimal) and Decimal(str(float(value))) == value else str(value)
+
+
+def csv_bytes(value: Any, delimiter: str = ",") -> bytes:
+    """`value` as CSV in which no text is a formula: an apostrophe goes before any that could be."""
+    table = _flat(value)
+    for name, column in table.items():
+        if column.dtype.kind == "O":
+            table[name] = _guarded(column)
+    table.columns = _guarded(table.columns.to_series())
+    # With this line ending, a lone carriage return in a cell is quoted as well.
+    text = table.to_csv(index=False, sep=delimiter, lineterminator="\r\n")
+    # Excel takes a file without the mark for its local code page.
+    return _utf8(text if text.isascii() else "\ufeff" + text)
+
+
+def _guarded(column: pd.Series[Any]) -> Any:
+    import pandas as pd
+
+    texts = [None if cell is None else _label(cell) for cell in cells(column)]
+    risky = re.compile(rf"(?!-\d+(\.\d+)?\Z){FORMULA}").match
+    return pd.array([f"'{text}" if text and risky(text) else text for text in texts], dtype=object)
+
+
+def _label(value: Any) -> str:
+    """`value` as the text of one cell. Lists and dicts are JSON."""
+    value = plain(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+
+
+def _has_labels(index: pd.Index[Any]) -> bool:
+    return any(name is not None for name in index.names) or (len(index) > 0 and index.dtype.kind not in "iu")
+
+
+def _flat(value: Any) -> pd.DataFrame:
+    """`value` as a table with one row of distinct names, and with an index that holds data as columns."""
+    if as_picture(value):
+        raise TypeError("the value is a figure. Save it as .png or .html.")
+    table = as_table(value)
+    table = table.reset_index(drop=not _has_labels(table.index), allow_duplicates=True)
+    parts = (name if isinstance(name, tuple) else (name,) for name in table.columns)
+    table.columns = distinct([" ".join(_label(part) for part in name if part != "") for name in parts])
+    return table
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Column names in which a repeat is numbered: `id`, `id_2`."""
+    given, chosen = set(names), dict[str, None]()
+    for name in names:
+        free, count = name, 1
+        while free in chosen or (count > 1 and free in given):
+            free = f"{name}_{(count := count + 1)}"
+        chosen[free] = None
+    return list(chosen)
+
+
+def _utf8(text: str) -> bytes:
+    # A model's reply can hold half of an emoji. In JSON, this is also the right escape for it.
+    return text.encode(errors="backslashreplace")
+
+
+def _text(value: Any) -> bytes:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "\n\n".join(value)
+    if isinstance(value, str):
+        return _utf8(value)
+    if is_table(value) or is_series(value) or as_picture(value):
+        return _utf8(f"{Table(_flat(value))}\n")
+    return _json(value) if isinstance(value, list | dict) else _utf8(_label(value))
+
+
+def _json(value: Any) -> bytes:
+    if as_picture(value):
+        raise TypeError("the value is a figure. Save it as .png or .html.")
+    return _utf8(json.dumps(plain(value), ensure_ascii=False, indent=2) + "\n")
+
+
+def _json_lines(value: Any) -> bytes:
+    records = plain(value if isinstance(value, list) else _flat(value))
+    return _utf8("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+
+
+def _html(value: Any) -> bytes:
+    """Text is Markdown. HTML inside it stays text and no image is fetched, since data and models wrote it."""
+    import base64
+    import html
+
+    from markdown_it import MarkdownIt
+
+    def row(tag: str, values: Any) -> str:
+        texts = ("" if cell is None else html.escape(_label(cell)) for cell in values)
+        return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in texts)}</tr>\n"
+
+    if picture := as_picture(value):
+        body = f'<img alt="" src="data:image/png;base64,{base64.b64encode(picture.png).decode()}">'
+    elif isinstance(value, str):
+        body = MarkdownIt("js-default").disable("image").render(value)
+    else:
+        table = _flat(value)
+        body = f"<table>\n{row('th', table.columns)}{''.join(row('td', r.values()) for r in rows_of(table))}</table>"
+    return _utf8(_PAGE.format(body=body))
+
+
+def _excel(value: Any) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    table = _flat(value)
+    if len(table) >= _EXCEL_ROWS or len(table.columns) > _EXCEL_COLUMNS:
+        raise ValueError(f"a sheet holds {_EXCEL_ROWS:,} rows of {_EXCEL_COLUMNS:,} columns. Save it as .parquet.")
+    columns = [[_for_excel(cell, name) for cell in (name, *cells(column))] for name, column in table.items()]
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("Sheet1")
+
+    def as_text(text: str) -> Any:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"  # openpyxl would make a formula of "=1+1", and an error of "#N/A".
+        return cell
+
+    for row in zip(*columns, strict=True):
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def _for_excel(cell: Any, column: object) -> Any:
+    """`cell` as itself where Excel keeps it whole, and otherwise as text."""
+    if isinstance(cell, dt.date | dt.time | dt.timedelta) and getattr(cell, "tzinfo", None) is None:
+        return cell
+    cell = plain(cell)
+    if cell is None or isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**_EXCEL_DIGITS):
+        return cell
+    text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", _utf8(_label(cell)).decode())
+    if len(text) > _EXCEL_CHARACTERS:
+        raise ValueError(f"a cell of {column!r} is past Excel's {_EXCEL_CHARACTERS:,} characters. Save it as .csv.")
+    return text
+
+
+def _parquet(value: Any) -> bytes:
+    import pyarrow as pa
+
+    table = _flat(value)
+    for name, column in table.items():
+        if column.dtype == object:
+            try:
+                column.to_frame().to_parquet()
+            except (pa.ArrowException, OverflowError):  # A Parquet column has one type.
+                table[name] = [None if cell is None else _label(cell) for cell in cells(column)]
+    return table.to_parquet(index=False)
+
+
+def _png(value: Any) -> bytes:
+    if picture := as_picture(value):
+        return picture.png
+    raise TypeError(f"the value is a {type(value).__name__}, not a matplotlib figure.")
+
+
+_FORMATS: dict[str, Callable[[Any], bytes]] = {
+    ".md": _text,
+    ".txt": _text,
+    ".html": _html,
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".csv": csv_bytes,
+    ".tsv": lambda value: csv_bytes(value, "\t"),
+    ".xlsx": _excel,
+    ".parquet": _parquet,
+    ".png": _png,
+}
