@@ -1,0 +1,80 @@
+"""The contents of the tags that a node mentions: values, and the text of files and URLs."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from agentnb.engine import threads
+from agentnb.spec import tags
+from agentnb.spec.errors import NodeError, brief
+
+if TYPE_CHECKING:
+    from agentnb.engine.context import Context
+    from agentnb.engine.drive import Drive
+
+TAG_BYTES = 10_000_000
+TAG_SECONDS = 30
+
+# The nodes and rows of one drive see one version of a URL.
+_fetched: WeakKeyDictionary[Drive, dict[str, str]] = WeakKeyDictionary()
+
+
+async def contents(context: Context) -> dict[str, Any]:
+    """What to add to a node's values, for `tags.render`."""
+    found = {}
+    for tag in tags.used_by(context.node, context.workflow):
+        try:
+            found[tag.name] = tag.value if tag.file is None else await context.blocking(_text, context, tag)
+        except NodeError as error:
+            raise NodeError(f"The tag #{tag.name} cannot be read from {tag.file}: {error}") from None
+    return {tags.CONTENTS: found} if found else {}
+
+
+def _text(context: Context, tag: tags.Tag) -> str:
+    assert tag.file is not None
+    if tag.is_remote:
+        fetched = _fetched.setdefault(context.drive, {})
+        if tag.file not in fetched:
+            fetched.setdefault(tag.file, _decode(threads.submit(_fetch(tag.file)).result()))
+        return fetched[tag.file]
+    context.depends_on(path := context.workflow.path(tag.file))
+    try:
+        with path.open("rb") as file:
+            return _decode(file.read(TAG_BYTES + 1))
+    except OSError as error:
+        raise NodeError(f"{error.strerror}.") from None
+
+
+async def _fetch(url: str) -> bytes:
+    import httpx2
+
+    data = bytearray()
+    try:
+        async with (
+            asyncio.timeout(TAG_SECONDS),
+            httpx2.AsyncClient(follow_redirects=True, timeout=None) as client,
+            client.stream("GET", url) as response,
+        ):
+            if not response.is_success:
+                raise NodeError(f"the server answered {response.status_code}. Check the address.")
+            async for chunk in response.aiter_bytes():
+                data += chunk
+                if len(data) > TAG_BYTES:
+                    break
+    except TimeoutError:
+        raise NodeError(f"it took longer than the limit of {TAG_SECONDS} seconds. Download it first.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise NodeError(f"{brief(error).rstrip('.')}. Check the address.") from None
+    return bytes(data)
+
+
+def _decode(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if len(data) > TAG_BYTES:
+        raise NodeError(f"it is larger than the limit of {TAG_BYTES:,} bytes. Save it to memory and use recall.")
+    if (text := from_bytes(data).best()) is None:
+        raise NodeError("it is not text. Turn it into text in a Python node.")
+    return str(text)

@@ -1,0 +1,156 @@
+"""Tags: a value or a file, declared once and used as `#name` in a template's own text."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, SerializationInfo, field_serializer, field_validator, model_validator
+
+from agentnb.spec import codec, templates
+from agentnb.spec.definition import Export
+from agentnb.spec.workflow import Resource, Workflow
+
+if TYPE_CHECKING:
+    from agentnb.spec.node import Node
+
+CONTENTS = "tags__"
+"""The name under which a node's values hold the contents of its tags."""
+NAME = r"\w+(?:[.-]\w+)*"
+# After a word, a slash or an ampersand, `#` belongs to something else: C#, page#top, /#top, &#39;.
+MENTION = re.compile(rf"(?<![\w/&#])#({NAME})")
+
+
+class Tag(Resource):
+    """What `#name` stands for: a value, or the text of a file or URL."""
+
+    section = "tags"
+
+    value: Any = Field(None, description="What the tag stands for.")
+    file: str | None = Field(None, min_length=1, description="A path or URL, whose text the tag stands for.")
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(NAME, name := name.removeprefix("#")):
+            raise ValueError("a tag's name is letters, digits and _, with . or - only between them")
+        return name
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _check_file(cls, file: Any) -> Any:
+        if isinstance(file, str) and "://" in file:
+            parts = urlsplit(file)
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError("expected a path, or an address that starts with http:// or https://")
+            if parts.password:
+                raise ValueError("an address is stored and shown, so it cannot hold a password")
+        return os.fspath(file) if isinstance(file, os.PathLike) else file
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if (self.value is None) == (self.file is None):
+            raise ValueError("give either a value or file=, a path or URL")
+        return self
+
+    @field_serializer("value", when_used="json")
+    def _dump_value(self, value: Any, info: SerializationInfo) -> Any:
+        return Export.of(info).encode(value, "its value")
+
+    @classmethod
+    def decoded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"value": codec.decode(fields["value"])} if "value" in fields else fields
+
+    @classmethod
+    def written(cls, name: str, given: Any) -> Tag:
+        """The tag `#name=given`. A name with a file extension means that `given` is a path or URL."""
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and re.search(r"\.[A-Za-z]\w*$", name)):
+            return cls(name=name, file=os.fspath(given))
+        return cls(name=name, value=given)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.file is not None and "://" in self.file
+
+    def files(self) -> list[str]:
+        return [self.file] if self.file and not self.is_remote else []
+
+    def needs_trust(self, workflow: Workflow) -> Iterator[str]:
+        if self.is_remote:
+            yield f"The tag #{self.name} fetches {self.file}"
+        elif self.file and not workflow.contains(self.file):
+            yield f"The tag #{self.name} reads {self.file!r}, outside the file's own folder"
+
+
+def used_by(node: Node, workflow: Workflow) -> list[Tag]:
+    """The declared tags that `node` mentions."""
+    names = dict.fromkeys(name for source in node.tagged_texts(workflow) for name in mentions(source))
+    return [tag for name in names if isinstance(tag := workflow.tags.get(name), Tag)]
+
+
+def signature(node: Node, workflow: Workflow) -> str:
+    """Changes when a tag that `node` mentions is declared or edited."""
+    return "".join(tag.model_dump_json() for tag in used_by(node, workflow))
+
+
+def problems(node: Node, workflow: Workflow) -> Iterator[str]:
+    """As `Node.problems`, for the tags that it mentions."""
+    for tag in used_by(node, workflow):
+        for file in tag.files():
+            path = workflow.path(file)
+            if not path.is_file() and all(other.save_to != file for other in workflow.nodes.values()):
+                yield f"uses #{tag.name}, but there is no file {path}. Declare the tag again with the right path."
+
+
+@lru_cache(maxsize=4096)
+def mentions(source: str) -> tuple[str, ...]:
+    """Every `#name` in a template's own text, declared or not."""
+    if "#" not in source:
+        return ()
+    return tuple(name for is_text, part in _parts(source) if is_text for name in MENTION.findall(part))
+
+
+def render(source: str, values: Mapping[str, Any]) -> str:
+    """Render a template, with the tags whose contents `values` holds."""
+    return templates.template(_expanded(source, values)).render(values)
+
+
+def fill(data: Any, values: Mapping[str, Any]) -> Any:
+    """`templates.fill` with tags. A lone `#name` keeps its type."""
+    return templates.fill(_expanded(data, values), values)
+
+
+def _expanded(data: Any, values: Mapping[str, Any]) -> Any:
+    if CONTENTS not in values:
+        return data
+    if isinstance(data, str):
+        return _with_placeholders(data, frozenset(values[CONTENTS]))
+    if isinstance(data, dict):
+        return {key: _expanded(item, values) for key, item in data.items()}
+    return [_expanded(item, values) for item in data] if isinstance(data, list) else data
+
+
+@lru_cache(maxsize=4096)
+def _with_placeholders(source: str, declared: frozenset[str]) -> str:
+    """A tag becomes a placeholder, so that its content is printed like any data and never read as a template."""
+
+    def placeholder(found: re.Match[str]) -> str:
+        if found[1] not in declared:
+            return found[0]
+        # A space, which the placeholder strips again, keeps a brace before it from joining its own.
+        opening = " {{-" if found.string.endswith("{", 0, found.start()) else "{{"
+        return f'{opening} {CONTENTS}["{found[1]}"] }}}}'
+
+    return "".join(MENTION.sub(placeholder, part) if is_text else part for is_text, part in _parts(source))
+
+
+def _parts(source: str) -> Iterator[tuple[bool, str]]:
+    """A template in pieces, each with whether it is plain text. What stands in `{% raw %}` is not."""
+    raw = False
+    for _, kind, part in templates.SANDBOX.lex(source):
+        raw = kind == "raw_begin" or (raw and kind != "raw_end")
+        yield kind == "data" and not raw, part
