@@ -1,0 +1,36 @@
+"""The embedded models: SmolLM2 for chat and MiniLM for embeddings, both on onnxruntime."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import TYPE_CHECKING
+
+from agentnb.models.local import runtime
+from agentnb.models.model import Model
+
+if TYPE_CHECKING:
+    from agentnb.models.local.chat import Chat
+
+DEFAULT = "360m"
+SIZES = {
+    "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+}
+_loading = threading.Lock()
+
+
+def connect(model: Model) -> Chat:
+    """The backend for `local` or `local:<x>`, where x is a size, a Hugging Face repository or a folder."""
+    which = model.name.partition(":")[2] or DEFAULT
+    with _loading:
+        return _load(SIZES.get(which.lower(), which))
+
+
+@cache
+def _load(source: str) -> Chat:
+    runtime.require_all("huggingface_hub", "llguidance", "onnx", "onnxruntime", "tokenizers")
+    from agentnb.models.local.chat import Chat
+
+    return Chat(source)
