@@ -1,0 +1,91 @@
+"""What a picture says about each node and loop of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from agentnb.spec.errors import brief
+from agentnb.spec.plan import Plan
+from agentnb.spec.record import SETTLED, NodeStatus, Record, Result
+from agentnb.views.markup import duration, plain
+
+STALE = "stale"
+GLYPHS = {
+    NodeStatus.PENDING.value: "",
+    NodeStatus.RUNNING.value: "►",
+    NodeStatus.COMPLETED.value: "✓",
+    NodeStatus.FAILED.value: "✕",
+    NodeStatus.SKIPPED.value: "–",
+    NodeStatus.WAITING.value: "?",
+    STALE: "↻",
+}
+
+
+class Mark(NamedTuple):
+    state: str = NodeStatus.PENDING.value
+    """A node's status, or `stale`."""
+    note: str = ""
+    """A few words, such as "38/50, 1 failed"."""
+    progress: float = 0.0
+    reason: str = ""
+
+
+def marks(plan: Plan, record: Record | None, stale: Collection[str] = ()) -> dict[str, Mark]:
+    """By the path of each node, and of each loop that has begun."""
+    found: dict[str, Mark] = {}
+    for path, holder, node in plan.walk():
+        if record is None:
+            found[path] = Mark()
+        elif path in stale:
+            found[path] = Mark(STALE, STALE, reason="It, or a node before it, was edited after the run began.")
+        else:
+            found[path] = mark_of(record, path)
+        for loop in holder.loops:
+            if record and loop.edge.target == node.name:
+                inner = len(holder.loops_around[node.name]) - holder.loops_around[node.name].index(loop)
+                addresses = record.results.get(path, {}).copy()
+                if passes := max((each.passes for each in addresses if len(each.passes) >= inner), default=None):
+                    note = f"pass {passes[-inner]} of {loop.edge.max_iterations}"
+                    found[path.removesuffix(node.name) + loop.name] = Mark(found[path].state, note)
+    return found
+
+
+def mark_of(record: Record, path: str) -> Mark:
+    results = record.results.get(path, {}).copy()
+    if not results:
+        return Mark()
+    latest = {address.rows: address for address in sorted(results)}.values()
+    status = record.status_of(path)
+    own = [results[address] for address in latest]
+    mapped = [rows for address in latest if (rows := record.rows.get(address))]
+    reason = next((result.reason for result in own if result.status is status and result.reason), "")
+    if not mapped and () in {address.rows for address in latest}:
+        return Mark(status.value, _note(own[0]), reason=plain(brief(reason, 300)))
+    each = [result for rows in mapped for result in rows.results] if mapped else own
+    counts = Counter(result.status if result else NodeStatus.PENDING for result in each)
+    # Only a retry gives a reason to something that is still running.
+    retries = [result.reason for result in each if result and result.reason and result.status is NodeStatus.RUNNING]
+    note = ", ".join(_counted(counts, len(retries)))
+    done = sum(counts[settled] for settled in (*SETTLED, NodeStatus.FAILED))
+    return Mark(status.value, note, round(done / max(len(each), 1), 3), plain(brief(reason or [*retries, ""][0], 300)))
+
+
+def _counted(counts: Counter[NodeStatus], retrying: int) -> Iterator[str]:
+    yield f"{counts[NodeStatus.COMPLETED]:,}/{counts.total() - counts[NodeStatus.SKIPPED]:,}"
+    others = {
+        "failed": counts[NodeStatus.FAILED],
+        "retrying": retrying,
+        "waiting": counts[NodeStatus.WAITING],
+        "skipped": counts[NodeStatus.SKIPPED],
+    }
+    yield from [f"{number:,} {word}" for word, number in others.items() if number][:2]
+
+
+def _note(result: Result) -> str:
+    if result.status is NodeStatus.COMPLETED:
+        return result.origin or duration(result.seconds)
+    if result.status is NodeStatus.RUNNING and result.reason:
+        return "retrying"
+    return "" if result.status is NodeStatus.PENDING else result.status.value

@@ -1,0 +1,39 @@
+"""The one way in which anybody's text gets into HTML or SVG."""
+
+from __future__ import annotations
+
+import base64
+import html
+import re
+
+from agentnb.spec.secrets import redact
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(value: object) -> str:
+    """`value` as text that any document can hold, without secrets."""
+    return _NOT_IN_XML.sub("\ufffd", redact(str(value)))
+
+
+def escape(value: object) -> str:
+    return html.escape(plain(value))
+
+
+def image(data: bytes, kind: str, description: str) -> str:
+    """An `<img>` that holds its picture, which even an untrusted notebook shows."""
+    source = f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    return f'<img src="{source}" alt="{escape(description)}" style="max-width:100%;height:auto">'
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

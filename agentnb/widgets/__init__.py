@@ -1,0 +1,1 @@
+"""What is shown live in a notebook. Widgets only listen to a run, and call its public methods."""

@@ -1,0 +1,223 @@
+// Shows the SVG that the kernel drew and applies its marks. Text from a run only ever goes in as textContent.
+
+const SVG = "http://www.w3.org/2000/svg";
+const SMALLEST_AT_FIRST = 0.6;
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+function add(parent, tag, attributes = {}, text = "") {
+  const element = parent instanceof SVGElement ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.textContent = text;
+  return parent.appendChild(element);
+}
+
+/** Zooming sets the picture's size, so that panning is the browser's own scrolling. */
+class Viewport {
+  scale = 1;
+  chosen = false;
+
+  constructor(element) {
+    this.element = element;
+    this.observer = new ResizeObserver(() => requestAnimationFrame(() => this.settle()));
+    this.observer.observe(element.parentElement);
+    element.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
+    element.addEventListener("pointermove", (event) => {
+      if (event.buttons === 1 && event.pointerType === "mouse") element.scrollBy(-event.movementX, -event.movementY);
+    });
+  }
+
+  show(markup) {
+    this.element.innerHTML = markup;
+    this.svg = this.element.firstElementChild;
+    this.natural = this.svg.viewBox.baseVal;
+    this.settle();
+  }
+
+  get fitting() {
+    const tallest = parseFloat(getComputedStyle(this.element).maxHeight) || Infinity;
+    return Math.min(1, (this.element.offsetWidth - 1) / this.natural.width, (tallest - 1) / this.natural.height);
+  }
+
+  settle() {
+    if (this.element.offsetWidth) this.resize(this.chosen ? this.scale : Math.max(this.fitting, SMALLEST_AT_FIRST));
+  }
+
+  resize(scale) {
+    this.scale = scale;
+    this.svg.style.width = `${this.natural.width * scale}px`;
+    this.svg.style.height = `${this.natural.height * scale}px`;
+  }
+
+  fit() {
+    this.chosen = this.fitting < SMALLEST_AT_FIRST;
+    this.resize(this.fitting);
+  }
+
+  zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
+    const { scrollLeft, scrollTop } = this.element;
+    const change = Math.min(Math.max(this.scale * factor, this.fitting / 2), 3) / this.scale;
+    this.chosen = true;
+    this.resize(this.scale * change);
+    this.element.scrollTo((scrollLeft + x) * change - x, (scrollTop + y) * change - y);
+  }
+
+  onWheel(event) {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const { left, top } = this.element.getBoundingClientRect();
+    this.zoom(Math.exp(-event.deltaY / 400), event.clientX - left, event.clientY - top);
+  }
+
+  /** Unlike scrollIntoView, this leaves the notebook where it is. */
+  reveal(node) {
+    const [inner, outer] = [node.querySelector(".name"), this.element].map((each) => each.getBoundingClientRect());
+    const beyond = (start, end) =>
+      inner[start] < outer[start] || inner[end] > outer[end]
+        ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2
+        : 0;
+    this.element.scrollBy(beyond("left", "right"), beyond("top", "bottom"));
+  }
+}
+
+function setNote(part, note) {
+  const element = part.querySelector(".note");
+  part.dataset.blank ??= element.textContent;
+  element.textContent = note ? (element.dataset.before ?? "") + note : part.dataset.blank;
+  const box = part.querySelector(".box");
+  if (!box || element.tagName !== "text") return;
+  element.removeAttribute("textLength");
+  const room = box.width.baseVal.value - element.x.baseVal[0].value - 5;
+  if (note.length * 5 > room * 0.8 && element.getComputedTextLength() > room) {
+    element.setAttribute("textLength", room);
+    element.setAttribute("lengthAdjust", "spacingAndGlyphs");
+  }
+}
+
+function setMark(node, [state, note, progress, reason], glyphs) {
+  const title = node.querySelector("title");
+  node.dataset.about ??= title.textContent;
+  node.classList.remove(...Object.keys(glyphs));
+  node.classList.add(state);
+  node.dataset.status = state;
+  node.setAttribute("aria-label", [node.dataset.node, state, note !== state && note].filter(Boolean).join(", "));
+  node.querySelector(".glyph").textContent = glyphs[state];
+  node.querySelector(".bar")?.setAttribute("width", `${progress * 100}%`);
+  title.textContent = [node.dataset.about, reason].filter(Boolean).join("\n");
+  setNote(node, note);
+}
+
+function addHandles(node) {
+  const width = node.querySelector(".box").width.baseVal.value;
+  node.setAttribute("role", "option");
+  const stop = add(node, "circle", { class: "stop", r: 6, cx: 1, cy: 1, "data-action": "breakpoint" });
+  add(stop, "title", {}, "Breakpoint (B)");
+  const flag = add(node, "g", { class: "flag", transform: `translate(${width - 44} -7)` });
+  add(flag, "rect", { width: 36, height: 14, rx: 7 });
+  add(flag, "text", { x: 18, y: 10.5 }, "next");
+  if (node.dataset.opens === undefined) return;
+  const opener = add(node, "g", { class: "opener", transform: `translate(${width - 20} 9)`, "data-action": "open" });
+  add(opener, "title", {}, "Open or close the subgraph (O)");
+  add(opener, "rect", { width: 13, height: 13, rx: 3 });
+  add(opener, "text", { x: 6.5, y: 10.5 }, node.classList.contains("cluster") ? "−" : "+");
+}
+
+/** The nearest node in a direction, preferring those straight ahead. */
+function neighbour(nodes, from, [dx, dy]) {
+  const at = (node) => node.querySelector(".badge").getBoundingClientRect();
+  const origin = at(from);
+  let [best, least] = [from, Infinity];
+  for (const node of nodes) {
+    const { x, y } = at(node);
+    const ahead = (x - origin.x) * dx + (y - origin.y) * dy;
+    const distance = ahead + 2 * Math.abs((x - origin.x) * dy + (y - origin.y) * dx);
+    if (ahead > 1 && distance < least) [best, least] = [node, distance];
+  }
+  return best;
+}
+
+function render({ model, el }) {
+  const interactive = model.get("interactive");
+  const token = model.get("token");
+  el.classList.add("agentnb", "agentnb-canvas");
+  el.classList.toggle("interactive", interactive);
+  add(el, "style", {}, `.${token}, .jp-OutputArea-child:has(.${token}) { display: none }`);
+  const stage = add(el, "div", {
+    class: "stage",
+    tabindex: 0,
+    role: interactive ? "listbox" : "group",
+    "aria-label": "Graph",
+    "data-lm-suppress-shortcuts": true,
+  });
+  const footer = add(el, "div", { class: "footer" });
+  add(footer, "div", { class: "key" }).innerHTML = model.get("legend");
+  const caption = add(footer, "span", { class: "caption" });
+  const viewport = new Viewport(stage);
+  const zooms = { "-": () => viewport.zoom(0.8), "+": () => viewport.zoom(1.25), 0: () => viewport.fit() };
+  const tools = add(footer, "span", { class: "zoom" });
+  for (const [key, text, name] of [["-", "−", "Zoom out"], ["+", "+", "Zoom in"], ["0", "Fit", "Fit"]]) {
+    add(tools, "button", { "aria-label": name, title: `${name} (${key})` }, text).onclick = zooms[key];
+  }
+  if (interactive) add(el, "div", { class: "hint" }, "Arrows: select · B: breakpoint · O: open a subgraph · + − 0: zoom");
+
+  let nodes, painted;
+
+  function draw() {
+    viewport.show(model.get("svg"));
+    nodes = new Map([...stage.querySelectorAll("g.node")].map((node) => [node.dataset.node, node]));
+    painted = new Map();
+    if (interactive) [...nodes.values()].forEach((node, number) => (addHandles(node), (node.id = `${token}-${number}`)));
+    paint();
+    point();
+  }
+
+  function paint() {
+    const marks = new Map(Object.entries(model.get("marks")));
+    for (const [path, node] of nodes) {
+      const mark = marks.get(path);
+      if (!mark || painted.get(path) === String(mark)) continue;
+      painted.set(path, String(mark));
+      setMark(node, mark, model.get("glyphs"));
+    }
+    for (const edge of stage.querySelectorAll("[data-loop]:has(.note)")) setNote(edge, marks.get(edge.dataset.loop)?.[1]);
+    caption.textContent = model.get("caption");
+  }
+
+  function point() {
+    if (!interactive) return;
+    for (const [path, node] of nodes) {
+      node.setAttribute("aria-selected", path === model.get("selected"));
+      node.classList.toggle("next", path === model.get("upcoming"));
+      node.classList.toggle("breakpoint", model.get("breakpoints").includes(path));
+    }
+    stage.setAttribute("aria-activedescendant", nodes.get(model.get("selected"))?.id ?? "");
+  }
+
+  function act(action, node) {
+    if (interactive && node) model.send({ action, node: node.dataset.node });
+  }
+
+  stage.addEventListener("click", ({ target }) =>
+    act(target.closest("[data-action]")?.dataset.action ?? "select", target.closest("g.node")),
+  );
+  stage.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = event.key === "=" ? "+" : event.key;
+    const selected = nodes.get(model.get("selected")) ?? nodes.values().next().value;
+    const action = { b: "breakpoint", o: "open" }[key.toLowerCase()];
+    if (key in zooms) zooms[key]();
+    else if (interactive && action) act(action, selected);
+    else if (interactive && key in DIRECTIONS) act("select", neighbour(nodes.values(), selected, DIRECTIONS[key]));
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  });
+
+  model.on("change:svg", draw);
+  for (const name of ["marks", "caption"]) model.on(`change:${name}`, paint);
+  for (const name of ["selected", "upcoming", "breakpoints"]) model.on(`change:${name}`, point);
+  model.on("change:selected", () => nodes.has(model.get("selected")) && viewport.reveal(nodes.get(model.get("selected"))));
+  draw();
+  return () => viewport.observer.disconnect();
+}
+
+export default { render };

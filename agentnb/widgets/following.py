@@ -1,0 +1,90 @@
+"""Repainting as a graph is edited and its run advances, without slowing either."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from agentnb.spec.record import Changed, Event, Put, Record, RunStatus
+
+if TYPE_CHECKING:
+    from agentnb.graph import Graph
+    from agentnb.run import Run
+
+_SOON, _LATER, _AT_LAST = 0.05, 0.25, 2.0
+"""Seconds between paints: for a node's status, for rows and calls, and however dear painting is."""
+_SHARE = 0.03
+"""How much of the time may go to painting rows, since that holds the GIL."""
+
+
+class Follower:
+    """Calls `paint` on a thread of its own after `graph` is edited, or the run that `run_of` gives has changed."""
+
+    def __init__(self, graph: Graph, run_of: Callable[[], Run | None], paint: Callable[[], None]) -> None:
+        self._run_of, self._paint = run_of, paint
+        self._lock = threading.Lock()
+        self._hurry = threading.Event()
+        self._due = self._painting = self._closed = False
+        self._record: Record | None = None
+        self._unlisten: Callable[[], None] = lambda: None
+        self._unwatch = graph.watch(self.look_again)
+        self._listen()
+
+    def look_again(self) -> None:
+        """Paint soon, and from now on follow the run that `run_of` gives."""
+        self._listen()
+        self._request(urgent=True)
+
+    def close(self) -> None:
+        self._closed = True
+        self._unwatch()
+        self._unlisten()
+        self._hurry.set()
+
+    def _listen(self) -> None:
+        run = self._run_of()
+        if run and run._record is not self._record and not self._closed:
+            self._unlisten()
+            self._record = run._record
+            self._unlisten = run._record.listen(self._heard)
+
+    def _heard(self, event: Event) -> None:
+        if type(event) is Put:
+            urgent = event.row is None and not event.address.rows
+        else:
+            urgent = type(event) is Changed and ("status" in event.fields or not self._running)
+        if urgent or not self._due:
+            self._request(urgent)
+
+    @property
+    def _running(self) -> bool:
+        return self._record is not None and self._record.status is RunStatus.RUNNING
+
+    def _request(self, urgent: bool) -> None:
+        with self._lock:
+            self._due = True
+            if urgent:
+                self._hurry.set()
+            if not self._painting:
+                self._painting = True
+                threading.Thread(target=self._keep_painting, name="agentnb-painter", daemon=True).start()
+
+    def _keep_painting(self) -> None:
+        while self._take():
+            began = time.thread_time()
+            try:
+                self._paint()
+            except BaseException:
+                self._painting = False
+                raise
+            pause = min(max(_LATER, (time.thread_time() - began) / _SHARE), _AT_LAST)
+            time.sleep(_SOON)
+            self._hurry.wait(pause - _SOON)
+
+    def _take(self) -> bool:
+        with self._lock:
+            self._painting, self._due = self._due and not self._closed, False
+            self._hurry.clear()
+            return self._painting

@@ -1,0 +1,57 @@
+"""`graph.display()`: the picture that follows a graph's edits and runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from agentnb.spec.record import RunStatus
+from agentnb.widgets import cells
+from agentnb.widgets.following import Follower
+from agentnb.widgets.scene import Scene
+
+if TYPE_CHECKING:
+    from agentnb.graph import Graph
+
+MOST_LIVE = 8
+"""Each live picture is redrawn at every edit, so older ones give way to their snapshots."""
+
+_live: list[LivePicture] = []
+
+
+def show(graph: Graph, *, static: bool | None = None, focus: str | None = None) -> None:
+    """Display the picture. With `focus` it is a still of that node among its neighbours, whatever the graph's size."""
+    if focus or cells.is_static(static):
+        cells.publish(Scene(graph, graph._last_run).still(focus))
+        return
+    _live.append(picture := LivePicture(graph))
+    cells.close_with_cell(picture.close)
+    if len(_live) > MOST_LIVE:
+        _live[0].close()
+
+
+class LivePicture:
+    def __init__(self, graph: Graph) -> None:
+        from agentnb.widgets.canvas import Canvas
+
+        self._graph = graph
+        self._scene = Scene(graph, graph._last_run)
+        self.canvas = Canvas()
+        self.canvas.paint(self._scene)
+        self._snapshot = cells.Snapshot(self.canvas, self.canvas.token, self._scene.still())
+        self._follower = Follower(graph, lambda: graph._last_run, self._paint)
+        if graph._last_run:  # It may have moved on while the picture was made.
+            self._follower.look_again()
+
+    def _paint(self) -> None:
+        run = self._graph._last_run
+        if not self._scene.is_current(run):
+            self._scene = Scene(self._graph, run)
+        self.canvas.paint(self._scene)
+        if run is None or run.status is not RunStatus.RUNNING:
+            self._snapshot.update(self._scene.still())
+
+    def close(self) -> None:
+        if self in _live:
+            _live.remove(self)
+            self._follower.close()
+            self.canvas.close()
