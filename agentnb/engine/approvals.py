@@ -20,19 +20,29 @@ def _keys(record: Record, address: Address, question: str) -> tuple[str, str]:
     return anywhere + str(address.rows), anywhere
 
 
-def answer_to(context: Context, question: str) -> dict[str, Any]:
+def answer_to(context: Context, question: str, lasting: bool = True) -> dict[str, Any]:
+    """The person's answer, given in this run or, if `lasting`, in any. Until there is one, raises `Waiting`."""
     record, since = context.drive.record, context.since
     context.note(question=question)
     keys = _keys(record, context.address, question)
     given = record.answers.get(keys[0])
     if given and given["time"] >= since:
         return dict(given["answer"])
-    for key in keys:
+    for key in keys if lasting else ():
         # Within one run each row is asked, even if its question is the same as another's.
         if (memo := context.drive.memos.find("answer", key, since)) and memo.created < record.created:
             context.result.origin = "cached"
             return dict(memo.value)
     raise Waiting(f"waiting for an answer: {brief(question)}")
+
+
+def permission(context: Context, question: str, lasting: bool) -> dict[str, Any]:
+    """`answer_to`, for a question that comes up in the middle of a node and is no part of its value."""
+    origin = context.result.origin
+    answer = answer_to(context, question, lasting)
+    context.result.origin = origin
+    context.note(question=None)
+    return answer
 
 
 def read_answer(value: Any) -> dict[str, Any]:

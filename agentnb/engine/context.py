@@ -32,7 +32,7 @@ current: ContextVar[Context | None] = ContextVar("context", default=None)
 class Context:
     """One execution of `node`, or of one of its rows. `values` holds what it reads, and `item`."""
 
-    __slots__ = ("address", "drive", "frame", "node", "result", "row", "turns", "values")
+    __slots__ = ("address", "drive", "frame", "node", "result", "row", "tool_errors", "turns", "values")
 
     def __init__(
         self,
@@ -48,6 +48,8 @@ class Context:
         self.values, self.result, self.row = values, result, row
         self.turns: dict[str, int] = {}
         """How often this try has made each request."""
+        self.tool_errors: tuple[str, ...] = ()
+        """The stored tool calls that ended in an error."""
 
     @property
     def workflow(self) -> Workflow:
@@ -79,11 +81,16 @@ class Context:
     @property
     def since(self) -> float:
         """Stored replies and results from before this time do not count: the user asked afresh."""
+        return max(self.rerun_at, self.drive.record.afresh.get("", 0))
+
+    @property
+    def rerun_at(self) -> float:
+        """When the user last asked to rerun this, or something around it."""
         afresh = self.drive.record.afresh
         if not afresh:
             return 0
         parts, rows = self.address.node.split("."), self.address.rows
-        paths = [".".join(parts[:count]) for count in range(len(parts) + 1)]
+        paths = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
         places = [afresh_key(path, rows[:count]) for path in paths for count in range(len(rows) + 1)]
         return max(afresh.get(place, 0) for place in places)
 

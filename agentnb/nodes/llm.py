@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Annotated, Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from pydantic import Field, SerializationInfo, WithJsonSchema, field_serializer, field_validator, model_validator
+from pydantic import Field, PositiveInt, SerializationInfo, field_serializer, field_validator
 
 from agentnb.engine.context import Context
 from agentnb.models.backend import Message
-from agentnb.models.model import Model, ModelField
-from agentnb.spec import codec
+from agentnb.models.model import Model
+from agentnb.plugins.agent import Agent, AgentField, agent_in
+from agentnb.plugins.loop import converse
+from agentnb.plugins.staffed import Answering
+from agentnb.spec import codec, tags
 from agentnb.spec.definition import Export
-from agentnb.spec.errors import FatalError, GraphError, NodeError
-from agentnb.spec.node import ITEM, Node, Read, TemplateText
-from agentnb.spec.outputs import Outputs
+from agentnb.spec.errors import FatalError, NodeError
+from agentnb.spec.node import ITEM, Read, TemplateText
 from agentnb.spec.templates import template
 from agentnb.spec.values import Row, is_table, rows_of
 from agentnb.spec.workflow import Workflow
@@ -24,7 +25,7 @@ from agentnb.spec.workflow import Workflow
 _EXAMPLE_TURNS = "examples turns"
 
 
-class LLM(Node):
+class LLM(Answering):
     """Gives the reply's text or, with `outputs`, a dict."""
 
     kind = "llm"
@@ -32,30 +33,17 @@ class LLM(Node):
 
     prompt: TemplateText = Field(description="The user message, as a template.")
     system: TemplateText | None = Field(None, description="The system message, as a template.")
-    model: ModelField = Field(None, description="A model's name, or a Model.")
-    outputs: Annotated[Any, WithJsonSchema({"type": ["string", "object", "array"]})] = Field(
-        None, description="The fields to return, such as `topic: a|b, urgent: bool`."
-    )
     examples: str | list[dict[str, Any]] | None = Field(
         None, description="Records, or the name of a table, with what the prompt reads and the right outputs."
     )
+    agent: AgentField | None = Field(None, description="The agent whose instructions, model and tools to use.")
+    recall: PositiveInt | None = Field(None, description="Add this many passages from memory to the prompt.")
+    memory: str = Field("default", description="The collection to recall from.")
 
     @field_validator("examples", mode="before")
     @classmethod
     def _table_as_records(cls, examples: Any) -> Any:
         return [dict(row) for row in rows_of(examples)] if is_table(examples) else examples
-
-    @model_validator(mode="after")
-    def _check_outputs(self) -> Self:
-        try:
-            _ = self.shape
-        except GraphError as error:
-            raise ValueError(f"outputs: {error}") from None
-        return self
-
-    @field_serializer("outputs", when_used="json")
-    def _dump_outputs(self, outputs: Any) -> Any:
-        return outputs if isinstance(outputs, str) or not self.shape else self.shape.schema
 
     @field_serializer("examples", when_used="json")
     def _dump_examples(self, examples: Any, info: SerializationInfo) -> Any:
@@ -65,19 +53,6 @@ class LLM(Node):
     def decoded(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {"examples": codec.decode(fields["examples"])} if "examples" in fields else fields
 
-    @cached_property
-    def _own_signature(self) -> str:
-        # The engine adds the model that is in fact used, without its limits.
-        return codec.digest_text(self.model_dump_json(exclude_defaults=True, exclude={"name", "model", *self.tuning}))
-
-    @cached_property
-    def shape(self) -> Outputs | None:
-        return None if self.outputs is None else Outputs(self.outputs)
-
-    @property
-    def output_names(self) -> list[str] | None:
-        return self.shape.names if self.shape else None
-
     def reads(self) -> Iterable[Read]:
         names = [*template(self.prompt).names, *template(self.system or "").names]
         return map(Read, [*names, self.examples] if isinstance(self.examples, str) else names)
@@ -86,20 +61,27 @@ class LLM(Node):
         one, two = template(self.prompt).fields(name), template(self.system or "").fields(name)
         return None if one is None or two is None else one + two
 
+    def agents_named(self) -> Sequence[Agent | str]:
+        return [self.agent] if self.agent else []
+
+    def tagged_texts(self, workflow: Workflow) -> Iterable[str]:
+        return [self.prompt, self.system or "", *super().tagged_texts(workflow)]
+
+    @property
+    def recalls_from(self) -> str | None:
+        return self.memory if self.recall else None
+
     def named_model(self, workflow: Workflow) -> Model | None:
-        return self.model
+        agent = agent_in(workflow, self.agent)
+        return self.model or (agent.model if agent else None)
 
-    def needs_trust(self, workflow: Workflow) -> Iterable[str]:
-        return self.model.needs_trust() if self.model else ()
-
-    def checked(self, value: Any) -> Any:
-        if self.shape:
-            return self.shape.check(value)
-        if not isinstance(value, str):
-            raise ValueError(f"it gives text, not a {type(value).__name__}.")
-        return value
+    def needs_trust(self, workflow: Workflow) -> Iterator[str]:
+        yield from super().needs_trust(workflow)
+        if self.recall:
+            yield f"reads the memory {self.memory!r}"
 
     def problems(self, workflow: Workflow) -> Iterator[str]:
+        yield from super().problems(workflow)
         for number, example in enumerate(self.examples if isinstance(self.examples, list) else ()):
             try:
                 self._right_answer(example)
@@ -109,15 +91,15 @@ class LLM(Node):
     def prepare(self, values: dict[str, Any]) -> dict[str, Any]:
         return values | {_EXAMPLE_TURNS: self._example_turns(values)} if self.examples else values
 
-    def messages(self, values: Mapping[str, Any]) -> list[Message]:
+    def messages(self, values: Mapping[str, Any], agent: Agent | None = None) -> list[Message]:
         """What is sent for `values`, which `prepare` gave."""
-        system = [template(self.system).render(values)] if self.system else []
+        system = [tags.render(source, values) for source in (agent and agent.instructions, self.system) if source]
         if self.shape:
             system.append(self.shape.instruction)
         return [
             *([{"role": "system", "content": "\n\n".join(system)}] if system else []),
             *values.get(_EXAMPLE_TURNS, ()),
-            {"role": "user", "content": template(self.prompt).render(values)},
+            {"role": "user", "content": tags.render(self.prompt, values)},
         ]
 
     def _example_turns(self, values: dict[str, Any]) -> list[Message]:
@@ -128,7 +110,7 @@ class LLM(Node):
         turns = []
         for number, record in enumerate(records):
             try:
-                question = template(self.prompt).render(values | {ITEM: Row(record)} | record)
+                question = tags.render(self.prompt, values | {ITEM: Row(record)} | record)
                 answer = self._right_answer(record)
             except (ValueError, NodeError) as error:
                 raise FatalError(f"Example {number} is wrong: {error}") from None
@@ -144,5 +126,16 @@ class LLM(Node):
         raise ValueError(f"it needs the right reply, under {self.name!r} or 'output'")
 
     async def run(self, context: Context) -> Any:
-        answer = await context.chat(self.messages(context.values), model=self.model, outputs=self.shape)
+        agent, model = agent_in(context.workflow, self.agent), self.named_model(context.workflow)
+        messages = self.messages(context.values, agent)
+        if self.recall:
+            from agentnb.memory.recalling import with_recalled
+
+            messages[-1]["content"] = await with_recalled(context, messages[-1]["content"], self.recall, self.memory)
+        if not agent or not agent.has_tools:
+            return (await context.chat(messages, model=model, outputs=self.shape)).value
+        tools = await agent.operations(context)
+        answer = await converse(
+            context, messages, tools, model=model, outputs=self.shape, max_steps=agent.max_steps, repeat=self.repeat
+        )
         return answer.value

@@ -1,0 +1,1 @@
+"""Agents, the tools that they call, and signing in to those tools."""

@@ -1,0 +1,186 @@
+"""What every plugin has, and what a new one must define."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from os import PathLike
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+
+from agentnb.engine.context import Context, current
+from agentnb.engine.operations import TIMEOUT, Operation
+from agentnb.plugins.auth import Auth, AuthField
+from agentnb.plugins.functions import from_function
+from agentnb.spec.code import Code, Parameters
+from agentnb.spec.codec import digest_text
+from agentnb.spec.definition import Definition
+from agentnb.spec.errors import FatalError, GraphError, suggest
+from agentnb.spec.workflow import Workflow
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _tool_names(given: Any) -> Any:
+    if isinstance(given, str):
+        return [name.strip() for name in given.split(",") if name.strip()]
+    given = [given] if callable(given) else given
+    return [getattr(each, "__name__", each) for each in given] if isinstance(given, list | tuple | set) else given
+
+
+ToolNames = Annotated[tuple[str, ...], BeforeValidator(_tool_names)]
+
+
+class Plugin(Definition):
+    """Operations that an agent can install. Get one from `Plugin.openapi` or `Plugin.mcp`, or write a subclass.
+
+    A subclass sets `kind`, declares its settings as fields, and marks methods with `@Plugin.operation()`.
+    """
+
+    kind: ClassVar[str]
+    """Its name in the marketplace."""
+    sign_ins: ClassVar[tuple[type[Auth], ...]] = ()
+
+    name: str = Field(description="What its operations are called by: `name.operation`.")
+    auth: AuthField = Field(None, description="How it signs in: an ApiKey, Basic or OAuth.")
+    approve: bool | ToolNames = Field(False, description="The operations that wait for a person; true for all.")
+    timeout: PositiveFloat = Field(TIMEOUT, description="Seconds for one call.")
+
+    @staticmethod
+    def openapi(
+        name: str, spec: str | PathLike[str] | dict[str, Any], auth: Auth | None = None, **settings: Any
+    ) -> Plugin:
+        """A service, from its OpenAPI 3.0 or 3.1 document: a file, a URL or the document itself."""
+        made: Plugin = import_module("agentnb.plugins.openapi").OpenApi(name=name, spec=spec, auth=auth, **settings)
+        return made
+
+    @staticmethod
+    def mcp(
+        name: str,
+        command: str | Sequence[str | PathLike[str]] | None = None,
+        url: str | None = None,
+        auth: Auth | None = None,
+        **settings: Any,
+    ) -> Plugin:
+        """An MCP server: a `command` that is started and spoken to over stdio, or one at a `url`."""
+        kind = import_module("agentnb.plugins.mcp").Mcp
+        made: Plugin = kind(name=name, command=command, url=url, auth=auth, **settings)
+        return made
+
+    @staticmethod
+    def operation(*, effects: bool = False) -> Callable[[F], F]:
+        """Mark a typed method as an operation. With `effects` it changes the world, and so happens once."""
+
+        def mark(method: F) -> F:
+            vars(method)["effects"] = effects
+            return method
+
+        return mark
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_after_kind(cls, fields: Any) -> Any:
+        return {"name": cls.kind} | fields if isinstance(fields, dict) and hasattr(cls, "kind") else fields
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise ValueError("a plugin's name is letters, digits, _ and -")
+        return name
+
+    @field_validator("auth")
+    @classmethod
+    def _check_auth(cls, auth: Auth | None) -> Auth | None:
+        if auth and not isinstance(auth, cls.sign_ins):
+            kinds = " or ".join(each.__name__ for each in cls.sign_ins)
+            raise ValueError(f"this plugin signs in with {kinds}" if kinds else "this plugin takes no sign-in")
+        return auth
+
+    # What a subclass may define.
+
+    def operation_names(self, workflow: Workflow) -> list[str] | None:
+        """`None` if they cannot be known without reaching a server."""
+        return list(self.methods())
+
+    def parameters_of(self, operation: str, workflow: Workflow) -> Parameters | None:
+        return Code(getattr(self, operation)).parameters if operation in self.methods() else None
+
+    async def operations(self, context: Context) -> Sequence[Operation]:
+        """Named without the plugin."""
+        return self._from_methods
+
+    def reach(self) -> str:
+        """What it can do, for someone who decides whether to trust a file. A phrase that follows "which"."""
+        return f"runs the code of the plugin {self.kind!r}"
+
+    def target(self, workflow: Workflow) -> str:
+        """Where it acts. The same call to another target is another side effect."""
+        return self.model_dump_json(exclude_defaults=True, exclude={"auth", "approve", "timeout"})
+
+    def files(self) -> Iterable[str]:
+        return ()
+
+    def problems(self, workflow: Workflow) -> Iterable[str]:
+        try:
+            known = self.operation_names(workflow)
+        except GraphError as error:
+            return error.problems
+        if isinstance(self.approve, bool) or known is None:
+            return ()
+        return [f"there is no operation {n!r} to approve.{suggest(n, known)}" for n in self.approve if n not in known]
+
+    # What follows.
+
+    def known_operations(self, workflow: Workflow) -> list[str] | None:
+        try:
+            return self.operation_names(workflow)
+        except GraphError:  # `problems` tells of it.
+            return None
+
+    @classmethod
+    def methods(cls) -> dict[str, Callable[..., Any]]:
+        members = {name: each for base in reversed(cls.__mro__) for name, each in vars(base).items()}
+        return {name: each for name, each in members.items() if inspect.isfunction(each) and "effects" in vars(each)}
+
+    @cached_property
+    def _from_methods(self) -> list[Operation]:
+        return [from_function(getattr(self, name), effects=vars(m)["effects"]) for name, m in self.methods().items()]
+
+    @property
+    def context(self) -> Context:
+        """The node that is calling an operation."""
+        context = current.get()
+        assert context is not None
+        return context
+
+    async def connect(self, context: Context, approve: Collection[str], effects: Collection[str]) -> list[Operation]:
+        """The operations under their full names. A missing credential is raised here, before a model is paid."""
+        if self.auth and not context.drive.options.stand_in and (missing := self.auth.missing()):
+            raise FatalError(f"The plugin {self.name!r} cannot sign in. {missing}")
+        target = self.target(context.workflow)
+        asked = {*approve, *(f"{self.name}.{n}" for n in (() if isinstance(self.approve, bool) else self.approve))}
+        found = []
+        for each in await self.operations(context):
+            names = {self.name, name := f"{self.name}.{each.name}"}
+            found.append(
+                replace(
+                    each,
+                    name=name,
+                    approve=self.approve is True or not names.isdisjoint(asked),
+                    effects=each.effects or not names.isdisjoint(effects),
+                    timeout=self.timeout,
+                    target=target,
+                    version=digest_text(target),
+                )
+            )
+        # A misspelt name here would let a call through unasked.
+        for name in asked - {each.name for each in found}:
+            if name.startswith(f"{self.name}."):
+                raise FatalError(f"There is no operation {name!r} to approve.{suggest(name, (o.name for o in found))}")
+        return found
