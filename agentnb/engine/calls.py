@@ -90,7 +90,8 @@ class Calls:
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            grace = GRACE_SECONDS if self._drive.stopped and self._sender.is_sending(task) else 0
+            paying = self._drive.stopped and self._sender.is_sending(task) and not model.is_local
+            grace = GRACE_SECONDS if paying else 0
             asyncio.get_running_loop().call_later(grace, task.cancel)
             raise
 

@@ -69,15 +69,19 @@ class Drive:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._pausing.wait(), seconds)
 
+    async def wait(self, context: Context, seconds: float) -> None:
+        """Wait before spending. A pause ends the wait, and the node with it."""
+        await (self.sleep if context.node.restartable else asyncio.sleep)(seconds)
+        context.checkpoint()
+
     async def wait_to_retry(self, context: Context, seconds: float, cause: str) -> None:
         context.result.reason = f"retrying in {seconds:.1f} s: {cause}"
         self.record.change()
         try:
-            await (self.sleep if context.node.restartable else asyncio.sleep)(seconds)
+            await self.wait(context, seconds)
         finally:
             if context.result.status is NodeStatus.RUNNING:
                 context.result.reason = ""
-        context.checkpoint()
 
     def look_again(self) -> None:
         """Give the nodes that were waiting for a person another go."""

@@ -49,11 +49,12 @@ def reopen_around(plan: Plan, record: Record, address: Address) -> None:
 
 
 def sweep(plan: Plan, record: Record) -> None:
-    """Forget every result that a replay no longer reaches."""
+    """Forget every result that a replay no longer reaches, except one that was set before its turn."""
     reached = set(_reached(plan, record, TOP))
     for results in list(record.results.values()):
         for address in results.keys() - reached:
-            record.emit(Put(address, None, None))
+            if not results[address].detail("early"):
+                record.emit(Put(address, None, None))
 
 
 def _reached(plan: Plan, record: Record, within: Address) -> Iterator[Address]:

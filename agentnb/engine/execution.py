@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agentnb.engine import saving
+from agentnb.engine import saving, tagging, threads
 from agentnb.engine.capture import describe, printing_to
 from agentnb.engine.context import Context, current, files_unchanged
 from agentnb.engine.frame import holds, published
@@ -41,7 +41,9 @@ async def conclude(context: Context, work: Callable[[], Awaitable[Any]]) -> Base
         value, status, reason = None, NodeStatus.PENDING, ""
     except Waiting as waiting:
         value, status, reason = None, NodeStatus.WAITING, str(waiting)
-    except (Exception, SystemExit, KeyboardInterrupt) as error:
+    except BaseException as error:
+        if threads.is_cancellation(error):
+            raise
         reason, traceback = describe(failure := error)
         value, status = None, NodeStatus.FAILED
         if traceback:
@@ -67,7 +69,10 @@ class Execution:
     async def run(self) -> Any:
         context, node = self._context, self._node
         context.frame.begin(node.name)
-        context.values = node.prepare(context.frame.values_for(node.name))
+        values = context.frame.values_for(node.name)
+        if context.workflow.tags:
+            values |= await tagging.contents(context)
+        context.values = node.prepare(values)
         if node.cache and node.named_model(context.workflow) is False:
             self._memo_key = await in_thread(self._shared_key)
         value = await (self._map() if node.for_each else self._value(context))

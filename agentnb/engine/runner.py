@@ -72,7 +72,9 @@ class Runner:
         record = self.record
         for address, row, result in record.everything():
             if isinstance(result.value, Lost):
-                record.emit(Put(address, row, None if row is not None else Result(NodeStatus.PENDING)))
+                if row is not None:
+                    record.emit(Put(address, row, None))
+                edits.reopen(record, address)
                 edits.reopen_around(self.plan, record, address)
         route_prints()
         self._again, self._ending, self._fault = False, False, ""
@@ -202,7 +204,10 @@ class Runner:
             except (ValueError, NodeError) as error:
                 raise GraphError(f"That is not a value of {path!r}: {error}") from None
             self._forget([address], [position])
-            record.emit(Put(address, position, Result(NodeStatus.COMPLETED, value, started=time.time(), origin="set")))
+            result = Result(NodeStatus.COMPLETED, value, started=time.time(), origin="set")
+            if not locating.frame_at(plan, record, path, address)[1]:
+                result.note(early=True)
+            record.emit(Put(address, position, result))
             if position is not None:
                 rows = record.rows[address]
                 fine = {*SETTLED, *([NodeStatus.FAILED] if node.on_error == "continue" else [])}

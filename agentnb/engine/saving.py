@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from agentnb.engine.context import Context
 from agentnb.spec.errors import NodeError
+from agentnb.spec.node import ITEM
 from agentnb.spec.templates import template
 
 
@@ -22,16 +25,17 @@ async def save(context: Context, value: Any) -> None:
     from agentnb.tables.writing import write_value
 
     written = template(node.save_to).render({node.name: value} | context.values)
-    path = context.workflow.path(written)
-    # Data may choose a file's name, but not lead out of the folder that the author wrote.
-    fixed = node.save_to.partition("{")[0]
-    folder = context.workflow.path(Path(fixed + "x").parent)
-    if (
-        (fixed
-        and fixed != node.save_to
-        and not path.resolve().is_relative_to(folder.resolve()))
-        or (not fixed and context.row is not None and ".." in Path(written).parts)
-    ):
+    path, folder = context.workflow.path(written), _folder(context, node.save_to)
+    if folder and not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)):
         raise NodeError(f"save_to gave {written!r}, which leads out of {folder}. Clean the value that it prints.")
     await context.blocking(write_value, value, path)
     context.note(saved=str(path))
+
+
+def _folder(context: Context, save_to: str) -> Path | None:
+    """Where the path stays, if data has a say in it: the folder that the author's text and the run's inputs give."""
+    given = context.drive.record.inputs.keys() - context.drive.plan.writers.keys() - {ITEM}
+    for found in re.finditer(r"\{\{.*?\}\}|\{%", save_to):
+        if found[0] == "{%" or not set(template(found[0]).names) <= given:
+            return context.workflow.path(context.render(save_to[: found.start()] + "x")).parent
+    return None

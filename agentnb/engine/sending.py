@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentnb.engine.budget import DEFAULT_MAX_TOKENS, Ledger, Spend, worst_case
@@ -12,7 +13,7 @@ from agentnb.engine.threads import in_thread
 from agentnb.models import prices
 from agentnb.models.backend import Backend, Reply, Request, TransientError
 from agentnb.models.model import Model
-from agentnb.models.pacing import Gate, backoff, gate_for
+from agentnb.models.pacing import Gate, Limits, backoff, gate_for
 from agentnb.spec.errors import FatalError, NodeError
 from agentnb.spec.record import Call
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 class _Line(NamedTuple):
     backend: Backend
     gate: Gate
+    limits: Limits
 
 
 class Sender:
@@ -52,17 +54,26 @@ class Sender:
             async with self._preparing:
                 if id(model) not in self._lines:
                     printing_to.set(None)  # A download's progress is for the user, not for the node's prints.
-                    gate = gate_for(model.endpoint, model.name, model.concurrency, model.requests_per_minute)
-                    self._lines[id(model)] = model, _Line(await in_thread(model.backend), gate)
+                    backend, gate = await in_thread(model.backend), gate_for(model.endpoint, model.name)
+                    self._lines[id(model)] = model, _Line(backend, gate, self._limits(model))
         return self._lines[id(model)][1]
+
+    def _limits(self, model: Model) -> Limits:
+        """Nodes that call one model share its limits, whichever of them states them."""
+        options = self._drive.options
+        used = filter(None, (options.model_of(holder, node) for _, holder, node in self._drive.plan.walk()))
+        return Limits.strictest(
+            [model, *(each for each in used if (each.endpoint, each.name) == (model.endpoint, model.name))]
+        )
 
     async def send(self, context: Context, model: Model, request: Request, call: Call) -> Reply:
         """The reply. Each attempt that went out and failed adds its reason to `call.retries`."""
         if stand_in := self._drive.options.stand_in:
             return stand_in.reply(context, model, request, call.rank)
         line = await self._line(model)
+        faults: list[TransientError] = []
         while True:
-            await line.gate.enter()
+            await line.gate.enter(line.limits, partial(self._drive.wait, context))
             try:
                 return await self._attempt(context, model, line.backend, request)
             except NodeError as error:
@@ -72,8 +83,9 @@ class Sender:
             call.retries = [*(call.retries or ()), str(failure)]
             if not isinstance(failure, TransientError):
                 raise failure
-            tries = len(call.retries)
-            if (delay := backoff(failure, tries - 1, model.max_retries)) is None:
+            faults.append(failure)
+            tries = len(faults)
+            if (delay := backoff(faults, model.max_retries)) is None:
                 kind = FatalError if failure.cause == "unreachable" else NodeError
                 raise kind(f"{failure} (tried {tries} time{'s' * (tries > 1)}).")
             await self._drive.wait_to_retry(context, delay, str(failure))

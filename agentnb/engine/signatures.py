@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 
 from agentnb.engine.options import Options
+from agentnb.spec import tags
 from agentnb.spec.codec import digest, digest_text
 from agentnb.spec.plan import Plan
 
@@ -24,6 +25,8 @@ def _signatures(plan: Plan, options: Options, prefix: str) -> Iterator[tuple[str
             parts += (loop.name for loop in plan.loops_around[name])
         if model := options.model_of(plan, node):
             parts.append(json.dumps([model.endpoint, model.request()], default=str))
+        if workflow.tags and (mentioned := tags.signature(node, workflow)):
+            parts.append(mentioned)
         if pins := workflow.pins.get(name):
             parts.append(digest([[pin.inputs, pin.value] for pin in pins]))
         if inner := plan.inner.get(name):

@@ -44,6 +44,14 @@ def on_engine() -> bool:
     return hasattr(_here, "is_engine")
 
 
+def is_cancellation(error: BaseException) -> bool:
+    """Whether `error` is the end of the current task, rather than something that a node's own code raised."""
+    task = asyncio.current_task() if on_engine() else None
+    return isinstance(error, GeneratorExit) or (
+        isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+    )
+
+
 def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     return asyncio.run_coroutine_threadsafe(work, engine_loop())
 

@@ -7,9 +7,10 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import aiohttp
 import httpx2
 import openai
 
@@ -106,12 +107,15 @@ class Server:
 
     def explain(self, error: Exception) -> NodeError:
         """An error of the SDK as ours, sorted by whether trying again can help."""
-        if isinstance(error, openai.APITimeoutError | httpx2.TimeoutException) and not _unreachable(error):
-            return TransientError(f"{self._where} gave no reply in time. For a slow one, raise Model(timeout=)", "slow")
         if not isinstance(error, openai.APIStatusError):
-            if _unreachable(error):
+            # The SDK calls a dropped connection a timeout too, so go by what caused its error.
+            causes = list(_causes(error))
+            if any(isinstance(each, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError) for each in causes):
                 advice = "Check that the server is running and that base_url is right"
                 return TransientError(f"Cannot connect to {self._where}. {advice}", "unreachable")
+            if any(isinstance(each, TimeoutError) for each in causes):
+                advice = "For a slow one, raise Model(timeout=)"
+                return TransientError(f"{self._where} gave no reply in time. {advice}", "slow")
             return TransientError(f"The connection to {self._where} broke", "broken")
         status = error.status_code
         detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
@@ -127,12 +131,10 @@ class Server:
         return NodeError(f"{said}.")
 
 
-def _unreachable(error: BaseException | None) -> bool:
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
-        if isinstance(error, ConnectionRefusedError) or "Connector" in type(error).__name__:
-            return True
+        yield error
         error = error.__cause__ or error.__context__
-    return False
 
 
 def _reply(message: dict[str, Any], finish: str | None, usage: dict[str, Any] | None) -> Reply:

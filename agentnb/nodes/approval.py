@@ -29,6 +29,9 @@ class Approval(Node):
     def fields_read(self, name: str) -> tuple[str, ...] | None:
         return template(self.question).fields(name)
 
+    def tagged_texts(self, workflow: Workflow) -> Iterable[str]:
+        return [self.question]
+
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
         return ()
 

@@ -26,6 +26,9 @@ class Template(Node):
     def fields_read(self, name: str) -> tuple[str, ...] | None:
         return template(self.template).fields(name)
 
+    def tagged_texts(self, workflow: Workflow) -> Iterable[str]:
+        return [self.template]
+
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
         return ()
 

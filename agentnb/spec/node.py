@@ -171,6 +171,15 @@ class Node(Definition):
         """The files that the node is known to read, as written."""
         return ()
 
+    def tagged_texts(self, workflow: Workflow) -> Iterable[str]:
+        """The templates in which `#tags` expand."""
+        return ()
+
+    @property
+    def recalls_from(self) -> str | None:
+        """The memory that the node searches."""
+        return None
+
     def signature(self, workflow: Workflow) -> str:
         """Changes exactly when an edit could change the value."""
         return self._own_signature
@@ -189,6 +198,11 @@ class Node(Definition):
     @property
     def saves_to_memory(self) -> bool:
         return self.save_to is not None and self.save_to.partition(":")[0] == "memory"
+
+    @property
+    def saved_in(self) -> str | None:
+        """The memory that the node adds to."""
+        return ((self.save_to or "").partition(":")[2].strip() or "default") if self.saves_to_memory else None
 
     @cached_property
     def saves_each_row(self) -> bool:

@@ -133,12 +133,24 @@ class Plan:
             if edge.when and not edge.max_iterations:
                 for name in expression(edge.when).names:
                     self.before[edge.target].update(earlier_writers(edge.target, Read(name)))
+        self._order_memory()
         self._find_loops([edge for edge in edges if edge.max_iterations])
         for loop in self.loops:
             names = expression(loop.edge.when).names if loop.edge.when else ()
             open_reads += ((loop.edge.source, Read(name)) for name in names if name not in self.writers)
         for reader, read in open_reads:
             self._add_input(reader, read)
+
+    def _order_memory(self) -> None:
+        """Have a recall wait for the saves to its memory, so that what it finds never depends on timing."""
+        # Backwards, so that of two nodes which both recall and save, the first declared goes first.
+        for name, node in reversed(list(self.nodes.items())):
+            if node.recalls_from:
+                later = reachable([name], inverted(self.before))
+                for saver, other in self.nodes.items():
+                    if other.saved_in == node.recalls_from and saver not in later:
+                        self.incoming[name].setdefault(saver, None)
+                        self.before[name].add(saver)
 
     def _explicit_edges(self) -> Iterator[Edge]:
         after = (Edge(source=source, target=node.name) for node in self.nodes.values() for source in node.after)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from agentnb.spec import limits
+from agentnb.spec import limits, tags
 from agentnb.spec.errors import listing, suggest
 from agentnb.spec.node import ITEM, Container, Node
 from agentnb.spec.plan import Plan
@@ -39,7 +39,7 @@ def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]
     for name, node in plan.nodes.items():
         if needed is not None and name not in needed:
             continue
-        for problem in (*node.problems(plan.workflow), *_of_mappings(plan, node)):
+        for problem in (*node.problems(plan.workflow), *tags.problems(node, plan.workflow), *_of_mappings(plan, node)):
             yield f"Node {name!r} {problem}"
         if isinstance(node, Container) and name in plan.inner:
             yield from (f"In {name!r}: {problem}" for problem in _of_child(node, plan.inner[name]))

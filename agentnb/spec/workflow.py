@@ -52,6 +52,7 @@ class Workflow:
     """The explicit edges. `Plan` infers the others."""
     agents: Mapping[str, Resource] = field(default_factory=dict)
     tags: Mapping[str, Resource] = field(default_factory=dict)
+    memories: Mapping[str, Resource] = field(default_factory=dict)
     pins: Mapping[str, tuple[Pin, ...]] = field(default_factory=dict)
     model: Model | None = None
     concurrency: int | None = None
@@ -78,4 +79,4 @@ class Workflow:
 
     @property
     def resources(self) -> list[Resource]:
-        return [*self.agents.values(), *self.tags.values()]
+        return [*self.agents.values(), *self.tags.values(), *self.memories.values()]

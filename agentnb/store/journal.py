@@ -89,7 +89,7 @@ class Journal:
                 "insert or ignore into definitions values (?, ?)", (digest, zlib.compress(text.encode(), 1))
             )
             self._store.execute(
-                "insert into runs values (?, ?, ?, ?, ?) on conflict (id) do update set definition = excluded.definition",
+                "insert into runs values (?, ?, ?, ?, ?) on conflict do update set definition = excluded.definition",
                 (record.id, record.graph, record.created, record.status.value, digest),
             )
 
