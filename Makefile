@@ -1,0 +1,31 @@
+# Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the Python for a new .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: lab test quick lint bench
+
+lab: .venv/installed-all  ## Open JupyterLab on the quickstart
+	$(BIN)/jupyter lab notebooks/01_quickstart.ipynb $(ARGS)
+
+test: lint  ## Everything that CI checks
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: .venv/installed-dev  ## The tests that need no browser, model or server program
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-all .venv/installed-bench  ## agentnb beside its peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("agentnb needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
