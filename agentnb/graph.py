@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from agentnb.engine.locating import Position
+    from agentnb.engine.runner import Runner
+    from agentnb.evaluation.consistency import Consistency
+    from agentnb.evaluation.sweeping import Sweep
 
 F = TypeVar("F", bound=Callable[..., Any])
 Inputs = Mapping[str, Any] | None
@@ -395,14 +398,22 @@ class Graph:
     # Judging.
 
     def estimate(self, inputs: Inputs = None, **options: Any) -> pd.DataFrame:
+        """A row for each node: the `calls` still to pay for, `cached`, `tokens` and `cost`. No model is called."""
         from agentnb.evaluation.estimating import estimate
 
         return estimate(self, inputs, **options)
 
-    def sweep(self, variants: Mapping[str, Iterable[Any]], inputs: Inputs = None, **options: Any) -> Any:
+    def sweep(self, variants: Mapping[str, Iterable[Any]], inputs: Inputs = None, **options: Any) -> Sweep:
+        """Run every combination of `variants`, such as `{"triage.prompt": [...]}`, and score each."""
         from agentnb.evaluation.sweeping import sweep
 
-        return sweep(self, variants, inputs, **options)
+        return sweep(self.plan, variants, inputs, _run_of, **options)
+
+    def consistency(self, node: str, inputs: Inputs = None, **options: Any) -> Consistency:
+        """Run `node` `n` times as separate samples, and measure how often its answers agree."""
+        from agentnb.evaluation.consistency import consistency
+
+        return consistency(self.plan, node, inputs, _run_of, **options)
 
     def pin(self, node: str, value: Any, row: Position = None, *, run: Run | None = None) -> Self:
         """Correct a value for good: wherever `node` meets the input that it had in `run`, by default the last."""
@@ -442,6 +453,11 @@ class _Variables(dict[str, Any]):
     def update(self, *args: Any, **kwargs: Any) -> None:
         super().update(*args, **kwargs)
         self._graph.variables = self
+
+
+def _run_of(runner: Runner) -> Run:
+    """A run of a variant, with a graph of its own."""
+    return Run(runner, Graph.of(runner.plan.workflow))
 
 
 def _declared(variables: Mapping[str, Any]) -> dict[str, Variable]:

@@ -25,6 +25,7 @@ from agentnb.views.totals import Totals, dollars
 if TYPE_CHECKING:
     import pandas as pd
 
+    from agentnb.evaluation.scoring import Evaluation
     from agentnb.graph import Graph
 
 
@@ -282,7 +283,8 @@ class Run:
 
         return timeline(self._plan, self._record)
 
-    def evaluate(self, node: str, expected: Any = None, **options: Any) -> Any:
+    def evaluate(self, node: str, expected: Any = None, **options: Any) -> Evaluation:
+        """Score a node against `expected` values, with a `scorer` function, or by a model with a `rubric`."""
         from agentnb.evaluation.scoring import evaluate
 
         return evaluate(self, node, expected, **options)

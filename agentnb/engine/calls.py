@@ -6,6 +6,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,14 +98,17 @@ class Calls:
 
     def _place(self, context: Context, model: Model, request: Request) -> tuple[Call, str]:
         address = context.address
-        key = digest_text(json.dumps([model.endpoint, address.passes, request], sort_keys=True, default=str))
+        parts = [model.endpoint, address.passes, request, self._drive.options.draw]
+        key = digest_text(json.dumps(parts, sort_keys=True, default=str))
         turn = context.turns[key] = context.turns.get(key, -1) + 1
         # A model node's rows arrive here in order. Other rows race, so each returns to the rank that it had.
         in_order = not context.frame.within.rows and context.node.restartable and len(context.turns) == 1
         place = "" if in_order else f"{address.rows}{turn}"
         preferred = self._replies.rank_at(key, address.node, place) if place else None
         rank = self._ranks.of(address, key, turn, preferred)
-        return Call(address, model.name, request["messages"], started=time.time(), key=key, rank=rank, turn=turn), place
+        call = Call(address, model.name, request["messages"], started=time.time(), key=key, rank=rank, turn=turn)
+        call.settings = {name: part for name, part in request.items() if name not in ("model", "messages")} or None
+        return call, place
 
     async def _reuse(
         self, context: Context, model: Model, call: Call, parse: Callable[[str], Any] | None
@@ -160,8 +164,7 @@ class Calls:
                 correction = f"That reply is not valid: {error}. Answer again, in the form that was asked for."
                 turns = [{"role": "assistant", "content": reply.text}, {"role": "user", "content": correction}]
                 request = request | {"messages": request["messages"] + turns}
-                call = Call(call.address, model.name, request["messages"], key=call.key, rank=call.rank, turn=call.turn)
-                call.started = time.time()
+                call = replace(call, messages=request["messages"], started=time.time(), retries=None, error="")
                 continue
             if reply.cut_off:
                 context.warn(
@@ -179,6 +182,7 @@ class Calls:
         call.reply, call.tool_calls = reply.text, reply.tool_calls
         call.input_tokens, call.output_tokens = reply.input_tokens, reply.output_tokens
         call.price = prices.cost(rates, reply.input_tokens, reply.output_tokens)
+        call.cached |= self._drive.options.stand_in is not None  # Nothing was spent.
         call.seconds = round(time.time() - call.started, 4)
         self._drive.record.emit(call)
 

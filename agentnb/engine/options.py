@@ -37,6 +37,8 @@ class Options:
     """Side effects are shown, not done."""
     stream: bool = False
     """Someone is watching, so a single call's reply is streamed."""
+    draw: int = 0
+    """Runs with different draws share no model reply."""
     breakpoints: set[str] = field(default_factory=set)
     cluster: Cluster | None = None
     stand_in: StandIn | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,11 +72,12 @@ class Sender:
         if stand_in := self._drive.options.stand_in:
             return stand_in.reply(context, model, request, call.rank)
         line = await self._line(model)
+        call.started = time.time()  # Loading a model is not part of its first call.
         faults: list[TransientError] = []
         while True:
             await line.gate.enter(line.limits, partial(self._drive.wait, context))
             try:
-                return await self._attempt(context, model, line.backend, request)
+                return await self._attempt(context, model, line.backend, request, call)
             except NodeError as error:
                 failure = error
             finally:
@@ -90,10 +92,10 @@ class Sender:
                 raise kind(f"{failure} (tried {tries} time{'s' * (tries > 1)}).")
             await self._drive.wait_to_retry(context, delay, str(failure))
 
-    async def _attempt(self, context: Context, model: Model, backend: Backend, request: Request) -> Reply:
+    async def _attempt(self, context: Context, model: Model, backend: Backend, request: Request, call: Call) -> Reply:
         context.checkpoint()
         if not (ledger := self._ledger):
-            return await self._complete(context, model, backend, request)
+            return await self._complete(context, model, backend, request, call)
         if ledger.budget.cost is not None or ledger.budget.tokens is not None:
             request = {"max_completion_tokens": DEFAULT_MAX_TOKENS} | request
         rates = await self.rates(model)
@@ -106,7 +108,7 @@ class Sender:
         try:
             context.checkpoint()
             spent = Spend(calls=1)
-            reply = await self._complete(context, model, backend, request)
+            reply = await self._complete(context, model, backend, request, call)
             if reply.input_tokens is None or reply.output_tokens is None:
                 spent = reserved
             else:
@@ -116,7 +118,7 @@ class Sender:
         finally:
             ledger.settle(reserved, spent)
 
-    async def _complete(self, context: Context, model: Model, backend: Backend, request: Request) -> Reply:
+    async def _complete(self, context: Context, model: Model, backend: Backend, request: Request, call: Call) -> Reply:
         def show(text: str) -> None:
             context.note(stream=text)
             self._drive.record.change()
@@ -125,6 +127,9 @@ class Sender:
         self._sending.add(task := asyncio.current_task())
         try:
             return await backend.complete(request, show if watched else None)
+        except asyncio.CancelledError:
+            call.retries = [*(call.retries or ()), "it was abandoned"]
+            raise
         finally:
             self._sending.discard(task)
             if watched and context.result.details:

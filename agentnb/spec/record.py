@@ -124,6 +124,8 @@ class Call:
     """With `key`, its place among the node's identical requests."""
     turn: int = 0
     """How many identical requests this same row made before."""
+    settings: dict[str, Any] | None = None
+    """The rest of the request, such as `temperature`, `response_format` and `tools`."""
 
 
 @dataclass(slots=True)
