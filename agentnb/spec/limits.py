@@ -1,5 +1,10 @@
 """Bounds, well above real use, past which input is refused. docs/limits.md lists them."""
 
+TABLE_BYTES = 2_000_000_000
+DOCUMENT_BYTES = 50_000_000
+YAML_CHARACTERS = 2_000_000
+NESTING = 100
+ALIASED_VALUES = 100_000
 NODES = 50_000
 SUBGRAPH_DEPTH = 20
 RENDERED_CHARACTERS = 50_000_000
