@@ -163,7 +163,8 @@ class Graph:
         workflow = self.workflow
         changes: dict[str, dict[str, Any]] = {}
         untrusted = set(workflow.untrusted)
-        for given in things:
+        brought = [each for thing in things if isinstance(thing, Node) for each in thing.resources()]
+        for given in (*brought, *things):
             thing = Python(function=given) if callable(given) and not isinstance(given, type) else given
             if not isinstance(thing, Node | Resource):
                 raise GraphError(f"A graph holds nodes and agents, not a {type(thing).__name__}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.formats.exporting import from_definition
+from agentnb.spec.errors import AgentnbWarning, GraphError, StoreError
 from agentnb.spec.plan import Plan
 from agentnb.spec.values import table_of
 from agentnb.spec.workflow import Workflow
@@ -42,8 +44,13 @@ def open_runner(id: str, graph: str | None, trust: bool, load: Load) -> Runner:
 
 
 def latest(graph: str, load: Load) -> Runner | None:
-    found = stored.entries(existing_store(), graph, most=1)
-    return open_runner(found[0].id, graph, False, load) if found else None
+    """The newest run. Drawing and declaring ask for it, so a fault of the store only warns here."""
+    try:
+        found = stored.entries(existing_store(), graph, most=1)
+        return open_runner(found[0].id, graph, False, load) if found else None
+    except (StoreError, GraphError) as error:
+        warnings.warn(f"The last run of {graph!r} cannot be opened. {error}", AgentnbWarning, stacklevel=3)
+        return None
 
 
 def store_size() -> dict[str, int]:

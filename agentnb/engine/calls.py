@@ -21,7 +21,7 @@ from agentnb.spec.codec import digest_text
 from agentnb.spec.errors import NodeError, brief
 from agentnb.spec.outputs import Outputs
 from agentnb.spec.record import Call
-from agentnb.store.reuse import Replies
+from agentnb.store.replies import Replies
 
 if TYPE_CHECKING:
     from agentnb.engine.context import Context
@@ -172,9 +172,11 @@ class Calls:
                 )
             # A reply cut short by the budget's default is not what this request would get otherwise.
             options = self._drive.options
-            if not options.stand_in and not (reply.cut_off and options.budget and not model.max_tokens):
-                self._replies.put(call.key, call.rank, node, place, reply)
-            self._record(call, reply, rates)
+            try:
+                if not options.stand_in and not (reply.cut_off and options.budget and not model.max_tokens):
+                    self._replies.put(call.key, call.rank, node, place, reply)
+            finally:
+                self._record(call, reply, rates)
             return answer
         raise AssertionError
 

@@ -107,7 +107,7 @@ class Drive:
             error.user_traceback = result.detail("traceback")
             raise error
         if walk.waiting and not walk.queue and not walk.halted:
-            raise Waiting(f"{walk.waiting[0]!r} is waiting for an answer")
+            raise Waiting("{!r}: {}".format(*next(iter(walk.waiting.items()))))
         raise Halted
 
 
@@ -119,7 +119,8 @@ class Walk:
         self.queue: list[tuple[int, int, str]] = []
         """Nodes that are ready to run, as a heap."""
         self.failed: list[tuple[str, Result]] = []
-        self.waiting: list[str] = []
+        self.waiting: dict[str, str] = {}
+        """The nodes that need a person, and what for."""
         self.fatal = self.halted = False
         self._is_top = not frame.within.node
         self._lanes = 0
@@ -142,7 +143,7 @@ class Walk:
 
     def look_again(self) -> None:
         while self.waiting:
-            heapq.heappush(self.queue, self.frame.plan.ranks[self.waiting.pop()])
+            heapq.heappush(self.queue, self.frame.plan.ranks[self.waiting.popitem()[0]])
         self._wake_up()
 
     def _wake_up(self) -> None:
@@ -224,7 +225,7 @@ class Walk:
         if result.status in SETTLED:
             self.frame.settle(node.name, context.address, result)
         elif result.status is NodeStatus.WAITING:
-            self.waiting.append(node.name)
+            self.waiting[node.name] = result.reason
         elif result.status is NodeStatus.FAILED:
             self.failed.append((node.name, result))
             self.fatal |= fatal

@@ -6,6 +6,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from agentnb.engine import saving, tagging, threads
@@ -13,7 +14,7 @@ from agentnb.engine.capture import describe, printing_to
 from agentnb.engine.context import Context, current, files_unchanged
 from agentnb.engine.frame import holds, published
 from agentnb.engine.items import assemble, items_of
-from agentnb.engine.signals import Halted, Waiting
+from agentnb.engine.signals import Halted, Skipped, Waiting
 from agentnb.engine.threads import in_thread, on_worker
 from agentnb.models.pacing import Pace
 from agentnb.spec.codec import Unstorable, digest
@@ -39,6 +40,8 @@ async def conclude(context: Context, work: Callable[[], Awaitable[Any]]) -> Base
         value, status, reason = await work(), NodeStatus.COMPLETED, ""
     except Halted:
         value, status, reason = None, NodeStatus.PENDING, ""
+    except Skipped as skipped:
+        value, status, reason = None, NodeStatus.SKIPPED, str(skipped)
     except Waiting as waiting:
         value, status, reason = None, NodeStatus.WAITING, str(waiting)
     except BaseException as error:
@@ -121,7 +124,8 @@ class Execution:
         inner = sorted(
             each for step, each in context.drive.signatures.items() if step.startswith(context.address.node + ".")
         )
-        parts = [node.signature(context.workflow), node.outside_values(), inner, str(context.workflow.path(""))]
+        workflow = context.workflow
+        parts = [node.signature(workflow), node.outside_values(workflow), inner, str(workflow.path(""))]
         return self._digest([parts, {name: None if value is SKIPPED else value for name, value in shared.items()}])
 
     def _digest(self, value: Any) -> str | None:
@@ -141,7 +145,7 @@ class Execution:
             context.note(files=memo.value["files"])
             return memo.value["value"]
         value = await self._try(context)
-        if not drive.options.stand_in:
+        if not drive.options.stand_in and not (drive.options.preview and node.has_effects(context.workflow)):
             try:
                 await in_thread(
                     drive.memos.put, "value", key, {"value": value, "files": context.result.detail("files", {})}
@@ -204,28 +208,23 @@ class Execution:
         drive, address = parent.drive, parent.address
         result = Result(NodeStatus.RUNNING, started=time.time())
         context = Context(drive, parent.frame, self._node, address.row(row), parent.values | {ITEM: item}, result, row)
-        skipped = above and _gap(above[0], above[1].results[row], self._node)
-
-        async def work() -> Any:
-            nonlocal skipped
-            when = self._node.when
-            if not skipped and when and self._node.when_is_for_rows and not holds(when, context.values):
-                skipped = f"its condition is false: {when}"
-            if skipped:
-                return None
-            value = await self._value(context)
-            if self._node.saves_each_row:
-                await saving.save(context, value)
-            return value
-
         drive.emit(Put(address, row, result))
-        failure = await conclude(context, work)
-        if skipped:
-            result.status, result.reason = NodeStatus.SKIPPED, skipped
+        failure = await conclude(context, partial(self._row_value, context, above))
         if isinstance(failure, FatalError | StoreError):
             self._doom = failure
         drive.emit(Put(address, row, result))
         return result.status is not NodeStatus.PENDING
+
+    async def _row_value(self, context: Context, above: tuple[Node, Rows] | None) -> Any:
+        node = self._node
+        if above and (gap := _gap(above[0], above[1].results[context.address.rows[-1]], node)):
+            raise Skipped(gap)
+        if node.when and node.when_is_for_rows and not holds(node.when, context.values):
+            raise Skipped(f"its condition is false: {node.when}")
+        value = await self._value(context)
+        if node.saves_each_row:
+            await saving.save(context, value)
+        return value
 
     def _check_rows(self, rows: Rows) -> None:
         counts = rows.counts()
@@ -234,9 +233,10 @@ class Execution:
         if counts[NodeStatus.PENDING]:
             raise Halted
         if waiting := counts[NodeStatus.WAITING]:
-            raise Waiting(f"{waiting} of {len(rows.results)} rows are waiting for an answer")
+            row, first = rows.first(NodeStatus.WAITING)
+            raise Waiting(f"{waiting:,} of {len(rows.results):,} rows wait. Row {row}: {first.reason}")
         if (failed := counts[NodeStatus.FAILED]) and self._node.on_error == "fail":
-            row, first = next((n, each) for n, each in enumerate(rows.results) if each and each.status == "failed")
+            row, first = rows.first(NodeStatus.FAILED)
             if traceback := first.detail("traceback"):
                 self._context.note(traceback=traceback)
             raise NodeError(f"{failed:,} of {len(rows.results):,} rows failed. Row {row}: {first.reason}")

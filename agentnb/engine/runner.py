@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agentnb.engine import approvals, edits, locating, threads
+from agentnb.engine import approvals, edits, effects, locating, threads
 from agentnb.engine.capture import describe, route_prints
 from agentnb.engine.context import afresh_key
 from agentnb.engine.drive import Drive
@@ -144,8 +144,8 @@ class Runner:
         elif top.failed:
             status, reason = RunStatus.FAILED, "\n".join(_failure(step, result) for step, result in top.failed)
         else:
-            waits = "; ".join(f"{name!r} is waiting for an answer" for name in top.waiting)
-            status, reason = RunStatus.PAUSED, drive.reason or (waits and f"{waits}.")
+            waits = "\n".join(f"Node {name!r}: {reason}" for name, reason in top.waiting.items())
+            status, reason = RunStatus.PAUSED, drive.reason or waits
         if top.queue:
             self._released.add(top.frame.address(top.queue[0][2]))
         seconds = record.seconds + time.time() - (record.since or time.time())
@@ -203,6 +203,11 @@ class Runner:
                     published(node, name, value)
             except (ValueError, NodeError) as error:
                 raise GraphError(f"That is not a value of {path!r}: {error}") from None
+            rows = record.rows.get(address)
+            replaced = (
+                [record.get(address)] if not rows else rows.results if position is None else [rows.results[position]]
+            )
+            effects.settle(self.store, record.id, replaced, value)
             self._forget([address], [position])
             result = Result(NodeStatus.COMPLETED, value, started=time.time(), origin="set")
             if not locating.frame_at(plan, record, path, address)[1]:

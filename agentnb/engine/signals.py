@@ -7,3 +7,7 @@ class Halted(BaseException):
 
 class Waiting(BaseException):
     """The node needs a person. The message says for what."""
+
+
+class Skipped(BaseException):
+    """The node or row gives no value, and what follows it is skipped. The message says why."""

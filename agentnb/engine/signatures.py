@@ -38,7 +38,7 @@ def _signatures(plan: Plan, options: Options, prefix: str) -> Iterator[tuple[str
 
 
 def outside_values(plan: Plan) -> dict[str, str]:
-    return {path: found for path, _, node in plan.walk() if (found := node.outside_values())}
+    return {path: found for path, holder, node in plan.walk() if (found := node.outside_values(holder.workflow))}
 
 
 def changed(before: dict[str, str], after: dict[str, str]) -> set[str]:

@@ -57,7 +57,7 @@ class Python(Node):
         named = self.model_fields_set - {"name", "function", *self.tuning}
         return digest_text(self.model_dump_json(include=named, exclude_defaults=True)) if named else ""
 
-    def outside_values(self) -> str:
+    def outside_values(self, workflow: Workflow) -> str:
         return self.function.outside_values()
 
     @cached_property

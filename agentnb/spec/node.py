@@ -18,7 +18,7 @@ from agentnb.spec.templates import expression, template
 if TYPE_CHECKING:
     from agentnb.engine.context import Context
     from agentnb.models.model import Model
-    from agentnb.spec.workflow import Workflow
+    from agentnb.spec.workflow import Resource, Workflow
 
 ITEM = "item"
 KINDS: dict[str, type[Node]] = {}
@@ -167,6 +167,14 @@ class Node(Definition):
         """Whether it may change the world, which a sample only previews."""
         return False
 
+    def may_skip(self, workflow: Workflow) -> bool:
+        """Whether `run` may raise `Skipped`."""
+        return False
+
+    def resources(self) -> Iterable[Resource]:
+        """The agents that the node was given as objects. They join the graph with it."""
+        return ()
+
     def files(self) -> Iterable[str]:
         """The files that the node is known to read, as written."""
         return ()
@@ -184,7 +192,7 @@ class Node(Definition):
         """Changes exactly when an edit could change the value."""
         return self._own_signature
 
-    def outside_values(self) -> str:
+    def outside_values(self, workflow: Workflow) -> str:
         """A digest of what the node uses besides its inputs, such as notebook variables in its code."""
         return ""
 

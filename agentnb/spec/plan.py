@@ -257,7 +257,7 @@ class Plan:
                 source: guards.get(source, 0) | (bits[source, name] if edge and edge.when else 0)
                 for source, edge in edges.items()
             }
-            guards[name] = bits[name] if _can_skip(node) else 0
+            guards[name] = bits[name] if _can_skip(node, self.workflow) else 0
             for mask in above.values():
                 guards[name] |= mask
             if masks := set(above.values()) - {0}:
@@ -334,10 +334,10 @@ class Plan:
             return False
 
 
-def _can_skip(node: Node) -> bool:
+def _can_skip(node: Node, workflow: Workflow) -> bool:
     if node.for_each:
         return bool(node.when) and not node.when_is_for_rows
-    return bool(node.when) or node.gate or node.on_error == "continue"
+    return bool(node.when) or node.gate or node.on_error == "continue" or node.may_skip(workflow)
 
 
 def reachable(starts: Iterable[str], links: Mapping[str, Iterable[str]]) -> set[str]:

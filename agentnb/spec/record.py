@@ -98,6 +98,9 @@ class Rows:
     def counts(self) -> Counter[NodeStatus]:
         return Counter(result.status if result else NodeStatus.PENDING for result in self.results)
 
+    def first(self, status: NodeStatus) -> tuple[int, Result]:
+        return next((row, result) for row, result in enumerate(self.results) if result and result.status is status)
+
 
 @dataclass(slots=True)
 class Call:

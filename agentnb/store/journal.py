@@ -64,6 +64,8 @@ class Journal:
                 ) from None
             raise
         try:
+            if self._sequence and not self._store.execute("select 1 from runs where id = ?", (self._record.id,)):
+                raise StoreError(f"Run {self._record.id} was pruned from the store. Start a new run.")
             self.catch_up()
         except StoreError:
             self._owner.release()

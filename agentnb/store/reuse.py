@@ -1,54 +1,15 @@
-"""What outlives a run so that nothing is paid for twice: model replies, and memos of anything else."""
+"""What outlives a run besides model replies: cached values, answers, and the results of tools."""
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 from agentnb.spec import codec
 from agentnb.spec.secrets import redact
 from agentnb.store.database import Store
 from agentnb.store.shelf import ParquetShelf
-
-
-class Replies:
-    """Valid model replies, by request, node and rank."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def find(self, key: str, rank: int, node: str, since: float, nodes: Container[str]) -> Any:
-        """The reply stored for `node`, or else one left by a name not among `nodes`, which it takes over."""
-        found = self._store.execute(
-            "select node, reply from replies where key = ? and rank = ? and created >= ? order by node != ?",
-            (bytes.fromhex(key), rank, since, node),
-        )
-        for owner, reply in found:
-            if owner == node:
-                return json.loads(reply)
-            if owner not in nodes:
-                self._store.execute(
-                    "update or replace replies set node = ? where key = ? and rank = ? and node = ?",
-                    (node, bytes.fromhex(key), rank, owner),
-                )
-                return json.loads(reply)
-        return None
-
-    def rank_at(self, key: str, node: str, place: str) -> int | None:
-        """The rank that this request had when the row at `place` last made it."""
-        found = self._store.execute(
-            "select rank from replies where key = ? and node = ? and place = ? order by created desc limit 1",
-            (bytes.fromhex(key), node, place),
-        )
-        return found[0][0] if found else None
-
-    def put(self, key: str, rank: int, node: str, place: str, reply: Any) -> None:
-        self._store.execute(
-            "insert or replace into replies values (?, ?, ?, ?, ?, ?)",
-            (bytes.fromhex(key), rank, node, place, time.time(), redact(json.dumps(reply, separators=(",", ":")))),
-        )
 
 
 class Memo(NamedTuple):

@@ -86,6 +86,7 @@ def prune(store: Store, keep: int, days: float, replies: bool) -> int:
         for id in doomed:
             store.execute("delete from runs where id = ?", (id,))
             store.execute("delete from journal where run = ?", (id,))
+            store.execute("delete from memos where key glob ? or key glob ?", (f"tool:{id}:*", f"effect:{id}:*"))
             (store.home / "locks" / f"{id}.lock").unlink(missing_ok=True)
         if replies:
             store.execute("delete from replies where created < ?", (before,))

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from agentnb import LLM, Graph, GraphError, Python, RunFailed, Subgraph, Template
+from agentnb.spec.record import Put
 
 
 def text(name, template="x", **options):
@@ -72,11 +73,11 @@ def test_blocking_functions_overlap():
 
 
 def test_priority_picks_among_ready_nodes():
-    graph, order = Graph(concurrency=1), []
-    for name, priority in (("a", 0), ("b", 5), ("c", 0), ("d", 1)):
-        graph.add(Python(name=name, function=(lambda name: lambda: order.append(name))(name), priority=priority))
-    graph.run()
-    assert order == ["b", "d", "a", "c"]
+    graph = Graph(concurrency=1).add(text("a"), text("b", priority=5), text("c"), text("d", priority=1))
+    run, order = graph.start(paused=True), []
+    run._record.listen(lambda event: order.append(event.address.node) if isinstance(event, Put) else None)
+    run.resume().wait()
+    assert list(dict.fromkeys(order)) == ["b", "d", "a", "c"]
 
 
 def test_mappings_rename_on_the_way_in_and_out(server):
