@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, SupportsFloat
 
 from pydantic import Field, model_validator
 
 from agentnb.models import prices
 from agentnb.models.backend import Request
 from agentnb.spec.definition import Definition
+from agentnb.spec.errors import GraphError
 from agentnb.spec.record import Call
 
 DEFAULT_MAX_TOKENS = 1024
@@ -20,7 +21,7 @@ DEFAULT_MAX_TOKENS = 1024
 class Budget(Definition):
     """The most that a run may spend in all, over every resume. Reused replies are free."""
 
-    cost: float | None = Field(None, ge=0, description="Dollars.")
+    cost: float | None = Field(None, ge=0, allow_inf_nan=False, description="Dollars.")
     tokens: int | None = Field(None, ge=0, description="Input and output tokens together.")
     calls: int | None = Field(None, ge=0, description="Requests sent, retries included.")
 
@@ -32,7 +33,11 @@ class Budget(Definition):
 
     @classmethod
     def of(cls, given: Budget | float | None) -> Budget | None:
-        return given if given is None or isinstance(given, Budget) else cls(cost=given)
+        if given is None or isinstance(given, Budget):
+            return given
+        if isinstance(given, bool) or not isinstance(given, SupportsFloat):
+            raise GraphError(f"A budget is a number of dollars or a Budget(cost=, tokens=, calls=), not {given!r}.")
+        return cls(cost=float(given))
 
     def __str__(self) -> str:
         forms = (("${:g}", self.cost), ("{:,} tokens", self.tokens), ("{:,} calls", self.calls))
@@ -50,13 +55,14 @@ class Spend(NamedTuple):
 
 def worst_case(request: Request, rates: tuple[float, float] | None) -> Spend:
     """The most that `request` can cost. No tokenizer makes more tokens than there are bytes."""
-    sent = len(json.dumps([request.get(part) for part in ("messages", "tools")], ensure_ascii=False).encode())
-    received = request.get("max_completion_tokens", 0)
+    parts = [request[part] for part in ("messages", "tools", "response_format") if part in request]
+    sent = len(json.dumps(parts, ensure_ascii=False).encode(errors="replace"))
+    received = max(request.get("max_completion_tokens", 0), request.get("max_tokens", 0)) * request.get("n", 1)
     return Spend(prices.cost(rates, sent, received) or 0, sent + received, 1)
 
 
 class Ledger:
-    """Used only on the engine's loop."""
+    """What a run has spent, plus the worst case of its calls in flight. Used only on the engine's loop."""
 
     def __init__(self, budget: Budget, calls: Iterable[Call]) -> None:
         self.budget = budget
@@ -70,10 +76,7 @@ class Ledger:
 
     async def reserve(self, spend: Spend) -> bool:
         """Set `spend` aside, waiting for calls in flight to cost less than feared. False if it cannot fit."""
-        limits = (self.budget.cost, self.budget.tokens, self.budget.calls)
-        while any(
-            cap is not None and used > cap for used, cap in zip(self._committed.plus(spend), limits, strict=True)
-        ):
+        while self._passed_by(spend):
             if not self._in_flight:
                 return False
             self._landed.clear()
@@ -86,3 +89,21 @@ class Ledger:
         self._committed = self._committed.plus(reserved, -1).plus(spent)
         self._in_flight -= 1
         self._landed.set()
+
+    def refusal(self, spend: Spend) -> str:
+        """Why the run pauses, when `spend` did not fit."""
+        used = self._committed
+        why = {
+            "cost": f": ${max(used.cost, 0):.4f} is spent, and the next call could cost ${spend.cost:.4f}",
+            "tokens": f": {used.tokens:,} are used, and the next call could take {spend.tokens:,}",
+        }.get(self._passed_by(spend), "")
+        advice = ", or lower Model(max_tokens=)" if why else ""
+        return f"The budget of {self.budget} is reached{why}. Go on with resume(budget=...){advice}."
+
+    def _passed_by(self, spend: Spend) -> str:
+        """The limit that `spend` would pass, if any."""
+        total = self._committed.plus(spend)
+        for name in ("calls", "tokens", "cost"):
+            if (limit := getattr(self.budget, name)) is not None and getattr(total, name) > limit:
+                return name
+        return ""
