@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from agentnb.engine import threads
 from agentnb.spec import tags
 from agentnb.spec.errors import NodeError, brief
+from agentnb.tables.decoding import decode
 
 if TYPE_CHECKING:
     from agentnb.engine.context import Context
@@ -71,10 +72,8 @@ async def _fetch(url: str) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
     if len(data) > TAG_BYTES:
         raise NodeError(f"it is larger than the limit of {TAG_BYTES:,} bytes. Save it to memory and use recall.")
-    if (text := from_bytes(data).best()) is None:
-        raise NodeError("it is not text. Turn it into text in a Python node.")
-    return str(text)
+    if data.startswith(b"%PDF") or not (found := decode(data)) or "\0" in found[0]:
+        raise NodeError("it is not plain text. Save it as UTF-8 text, or read it in a Python node.")
+    return found[0].replace("\r\n", "\n")

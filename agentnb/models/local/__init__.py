@@ -11,7 +11,9 @@ from agentnb.models.model import Model
 
 if TYPE_CHECKING:
     from agentnb.models.local.chat import Chat
+    from agentnb.models.local.encoder import Encoder
 
+EMBEDDINGS = "Xenova/all-MiniLM-L6-v2"
 DEFAULT = "360m"
 SIZES = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -25,12 +27,26 @@ def connect(model: Model) -> Chat:
     """The backend for `local` or `local:<x>`, where x is a size, a Hugging Face repository or a folder."""
     which = model.name.partition(":")[2] or DEFAULT
     with _loading:
-        return _load(SIZES.get(which.lower(), which))
+        return _chat(SIZES.get(which.lower(), which))
+
+
+def load_encoder(source: str) -> Encoder:
+    """The embedding model in a Hugging Face repository or a folder."""
+    with _loading:
+        return _encoder(source)
 
 
 @cache
-def _load(source: str) -> Chat:
+def _chat(source: str) -> Chat:
     runtime.require_all("huggingface_hub", "llguidance", "onnx", "onnxruntime", "tokenizers")
     from agentnb.models.local.chat import Chat
 
     return Chat(source)
+
+
+@cache
+def _encoder(source: str) -> Encoder:
+    runtime.require_all("huggingface_hub", "onnxruntime", "tokenizers")
+    from agentnb.models.local.encoder import Encoder
+
+    return Encoder(source)

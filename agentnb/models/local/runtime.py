@@ -14,6 +14,7 @@ _MOST_THREADS = 8
 def require_all(*modules: str) -> None:
     # Both libraries read these when they are imported.
     os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads would print a warning at every fork.
     for module in modules:
         require(module, "local")
 

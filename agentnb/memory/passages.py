@@ -1,0 +1,29 @@
+"""A value as passages: pieces of text small enough for one fact to stand out in their embeddings."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from semantic_text_splitter import TextSplitter
+
+from agentnb.spec.secrets import redact
+from agentnb.tables.writing import plain
+
+CHARACTERS = 250
+_OVERLAP = 50
+
+
+def passages_of(value: Any) -> list[str]:
+    """Cut at paragraphs, else sentences, else words. A list's items and a table's rows never share a passage."""
+    data = plain(value)
+    texts = (redact(_text(item)) for item in (data if isinstance(data, list) else [data]))
+    splitter = TextSplitter(CHARACTERS, _OVERLAP)
+    pieces = (piece for text in texts for piece in splitter.chunks(text.encode(errors="replace").decode()))
+    return list(dict.fromkeys(pieces))
+
+
+def _text(item: Any) -> str:
+    if isinstance(item, dict):
+        return "\n".join(f"{key}: {_text(part)}" for key, part in item.items() if part is not None)
+    return "" if item is None else item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
