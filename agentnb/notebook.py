@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
+from weakref import WeakSet
+
+_node_functions: WeakSet[FunctionType] = WeakSet()
 
 
 def shell() -> Any:
@@ -17,4 +21,17 @@ def variables(names: Iterable[str]) -> dict[str, Any]:
     """The notebook's values of these names, where it has them."""
     if (found := shell()) is None:
         return {}
-    return {name: found.user_ns[name] for name in names if name in found.user_ns and name not in found.user_ns_hidden}
+    values = {name: found.user_ns[name] for name in names if name in found.user_ns and name not in found.user_ns_hidden}
+    return {name: each for name, each in values.items() if not (type(each) is FunctionType and each in _node_functions)}
+
+
+def never_an_input(function: Any) -> None:
+    """A node's function stays in the notebook when the node goes, and must not pass for the node's value."""
+    if type(function) is FunctionType:
+        _node_functions.add(function)
+
+
+def cell_of(filename: str) -> str | None:
+    """`Cell In[3]`, if code of this file name came from a cell."""
+    label = found.compile.format_code_name(filename) if (found := shell()) else None
+    return " ".join(label) if label else None

@@ -20,6 +20,7 @@ from agentnb.spec.plan import Plan
 from agentnb.spec.record import NodeStatus, RunStatus
 from agentnb.spec.values import SKIPPED, isolate
 from agentnb.views import frames
+from agentnb.views.shown import shown
 from agentnb.views.totals import Totals, dollars
 
 if TYPE_CHECKING:
@@ -270,6 +271,10 @@ class Run:
         return "".join(texts)
 
     # Pictures and judgement.
+
+    def show(self, node: str) -> Any:
+        """The value, to end a cell with: text as Markdown without HTML or images, a figure as a picture, or a table."""
+        return shown(self[node], lambda: self.outputs(node))
 
     def debug(self, *, static: bool | None = None) -> Any:
         """Open this run in the debugger."""

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from agentnb import notebook
 from agentnb.spec import limits
 from agentnb.spec.errors import AgentnbError, brief
 from agentnb.spec.secrets import redact
@@ -49,5 +50,7 @@ def describe(error: BaseException) -> tuple[str, str | None]:
     theirs = [frame for frame in frames[first:] if not frame.filename.startswith(_OURS)] or frames[-3:]
     # Frames inside libraries would bury the user's line.
     shown = [frame for frame in theirs if "site-packages" not in frame.filename] or theirs
+    for frame in shown:
+        frame.filename = notebook.cell_of(frame.filename) or frame.filename
     line = f"{type(error).__name__}: {brief(error, 500)}".removesuffix(": ")
     return line, redact("".join(traceback.format_list(shown[-8:])) + line)

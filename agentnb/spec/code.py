@@ -110,19 +110,23 @@ def _inspect(function: Callable[..., Any]) -> Parameters:
     )
 
 
-def _read_source(source: str, name: str | None) -> tuple[str, Parameters]:
-    """The name and parameters of the function called `name`, or else of the last one, without running anything."""
-    try:
-        body = ast.parse(source).body
-    except SyntaxError as error:
-        raise ValueError(f"line {error.lineno} of the source: {error.msg}") from None
+def functions_in(module: ast.Module) -> dict[str, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
     found: dict[str, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda] = {}
-    for statement in body:
+    for statement in module.body:
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 found[statement.name] = statement
             case ast.Assign(targets=[ast.Name(id=target)], value=ast.Lambda() as function):
                 found[target] = function
+    return found
+
+
+def _read_source(source: str, name: str | None) -> tuple[str, Parameters]:
+    """The name and parameters of the function called `name`, or else of the last one, without running anything."""
+    try:
+        found = functions_in(ast.parse(source))
+    except SyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the source: {error.msg}") from None
     name = name or next(reversed(found), None)
     if name is None or name not in found:
         raise ValueError(f"the source defines no function{f' {name!r}' if name else ''}")

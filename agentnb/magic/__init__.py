@@ -1,0 +1,93 @@
+"""`%%workflow` and `%workflow`. Loading them imports nothing heavy: the rest waits for their first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.completer import context_matcher
+from IPython.core.magic import no_var_expand
+
+from agentnb.magic.session import Session, brief_reports
+
+if TYPE_CHECKING:
+    from IPython.core.completer import CompletionContext
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+def register(shell: InteractiveShell) -> None:
+    session = Session.of(shell)
+
+    @no_var_expand
+    def cell_magic(line: str, body: str) -> None:
+        """Declare a node of the notebook's `graph`, and draw it. Nothing is spent without --run.
+
+            %%workflow llm triage --for-each tickets --outputs "topic: delivery|refund, urgent: bool"
+            Which topic is this message about, and is it urgent?
+            {{ item.text }}
+
+        The line is KIND NAME [options], and the body is the kind's main field:
+
+            llm, team   a prompt          python     a function, whose parameters name what it reads
+            sql         a query           subgraph   @other_graph, or the path of a file
+            template    Jinja text        approval   a question for a person
+            tool        an instruction
+
+        Names make edges: `{{ tickets }}`, `from tickets` and a parameter `tickets` all read the node `tickets`.
+        Running the cell again replaces its node.
+
+            --run               also run the node and show its value, reusing what is unchanged upstream
+            --sample N          the same, on the first N rows
+            --input NAME=VALUE  an input for that run
+            --into VARIABLE     add the node to another graph
+
+        Every other option is a keyword of the node's class, such as --for-each, --when, --outputs or --model.
+        `%workflow help KIND` lists them, and Tab completes them. They can also stand as YAML between two `---`
+        lines at the top of the body. As a value, @name is the notebook's variable of that name.
+
+        With no KIND, the body is YAML or JSON that holds several nodes, in any format that `agentnb.load` reads.
+        `%workflow?` tells how to run, connect and export.
+        """
+        from agentnb.magic.declaring import declare
+
+        with brief_reports():
+            declare(session, line, session.as_typed(body))
+
+    @no_var_expand
+    def line_magic(line: str) -> Any:
+        """Act on the notebook's `graph`, or with --into VARIABLE on another.
+
+            %workflow show                    the live picture
+            %workflow run [NAME=VALUE ...]    run it, and give the Run: `run = %workflow run n=50`
+            %workflow debug [NAME=VALUE ...]  the step-by-step widget
+            %workflow connect A B [options]   an edge, with --when, --priority or --max-iterations
+            %workflow disconnect A B
+            %workflow set model|goal|name VALUE
+            %workflow tag NAME VALUE          what #NAME stands for in prompts
+            %workflow export FILE             as .json, as a picture (.svg, .dot) or as cells (.ipynb)
+            %workflow load FILE [--trust]
+            %workflow remove NAME ...
+            %workflow reset                   empty the graph; stored runs and replies stay
+            %workflow KIND NAME [options]     a node that needs no body
+            %workflow help [KIND|COMMAND]     its options
+
+        `%%workflow?` tells how to declare nodes.
+        """
+        from agentnb.magic.commands import obey
+
+        with brief_reports():
+            return obey(session, line)
+
+    shell.register_magic_function(cell_magic, "cell", "workflow")
+    shell.register_magic_function(line_magic, "line", "workflow")
+    if _complete not in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.append(_complete)
+
+
+@context_matcher(identifier="agentnb")
+def _complete(context: CompletionContext) -> Any:
+    typed = context.full_text.split("\n")[context.cursor_line][: context.cursor_position]
+    if "%workflow " not in typed:
+        return {"completions": []}
+    from agentnb.magic.completing import complete
+
+    return complete(typed, context.token)

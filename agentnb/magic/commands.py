@@ -1,0 +1,169 @@
+"""`%workflow`: each command is a call that the user could have typed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentnb import loading
+from agentnb.graph import Graph
+from agentnb.magic.declaring import declare, warn_of_cycle
+from agentnb.magic.line import Line, Value, parse_line
+from agentnb.magic.options import flag_of, read_options, resolved
+from agentnb.magic.running import run_arguments
+from agentnb.magic.session import Session, warn
+from agentnb.magic.vocabulary import COMMANDS, graph_variable, help_on, own_kinds, usage
+from agentnb.models.model import Model
+from agentnb.run import Run
+from agentnb.spec.errors import GraphError, suggest
+from agentnb.spec.tags import Tag
+from agentnb.spec.workflow import Workflow
+from agentnb.tables.writing import write_text
+from agentnb.widgets.live import show
+
+
+def obey(session: Session, text: str) -> Any:
+    line = parse_line(text)
+    first = line.words[0].lower() if line.words else "help"
+    if "help" in line.options:
+        return print(help_on(*line.words[:1]))
+    if first in own_kinds() or "." in first:
+        return declare(session, text, "")
+    if first not in COMMANDS:
+        raise GraphError(f"%workflow has no command {first!r}.{suggest(first, [*COMMANDS, *own_kinds()])}")
+    line.arguments = line.arguments.after(1)
+    if first in ("run", "debug") and line.words:
+        line.options.setdefault("input", []).append(line.arguments)
+    options = read_options(line, COMMANDS[first].options)
+    return getattr(_Call(session, first, line, graph_variable(options), options), first)()
+
+
+@dataclass
+class _Call:
+    """A method for each of `COMMANDS`."""
+
+    session: Session
+    command: str
+    line: Line
+    variable: str
+    options: dict[str, Any]
+
+    def show(self) -> None:
+        self._words(0)
+        self._graph.display(**self.options)
+
+    def run(self) -> Run:
+        return self._graph.run(**run_arguments(self.session, self._graph, self.options))
+
+    def debug(self) -> Any:
+        return self._graph.debug(**run_arguments(self.session, self._graph, self.options))
+
+    def connect(self) -> None:
+        source, target = self._ends()
+        with self.session.editing(self.variable) as graph:
+            graph.connect(source, target, **self._resolved(self.options))
+        for name in {source: None, target: None}:
+            if name not in graph.nodes:
+                warn(f"There is no node {name!r} yet.{suggest(name, graph.workflow.nodes)}")
+        warn_of_cycle(graph)
+        show(graph, static=True, focus=target if target in graph.nodes else None)
+
+    def disconnect(self) -> None:
+        source, target = self._ends()
+        self._graph.disconnect(source, target)
+        show(self._graph, static=True, focus=target if target in self._graph.nodes else None)
+
+    def set(self) -> None:
+        what, value = self._name_and_value()
+        if what not in ("model", "goal", "name") or not value.typed:
+            raise self._misused()
+        given = self._resolved(value.text)
+        if what == "model" and self.options:
+            settings = self._resolved(self.options)
+            given = given.replace(**settings) if isinstance(given, Model) else Model(given, **settings)
+        elif self.options:
+            raise GraphError(f"{flag_of(next(iter(self.options)))} goes with `set model`, not with `set {what}`.")
+        elif what != "model" and not isinstance(given, str):
+            raise GraphError(f"The {what} is text, not a {type(given).__name__}.")
+        with self.session.editing(self.variable) as graph:
+            setattr(graph, what, given)
+
+    def tag(self) -> None:
+        name, value = self._name_and_value()
+        if bool(value.typed) == ("file" in self.options):
+            raise self._misused()
+        with self.session.editing(self.variable) as graph:
+            if value.typed:
+                graph.add(Tag.written(name, self._resolved(value.text)))
+            else:
+                graph.tag(name, **self._resolved(self.options))
+
+    def export(self) -> None:
+        graph, path = self._graph, self._path()
+        match path.suffix.lower():
+            case ".json":
+                graph.save(path)
+            case ".ipynb":
+                graph.to_notebook(path)
+            case ".svg":
+                write_text(graph.to_svg(), path)
+            case ".dot":
+                write_text(graph.to_dot(), path)
+            case _:
+                raise GraphError(f"Cannot export to {path.name}. End the name in .json, .ipynb, .svg or .dot.")
+        print(f"Wrote {path}")
+
+    def load(self) -> None:
+        self.session.find_graph(self.variable)  # Any other value there is the user's, and stays.
+        self.session.shell.user_ns[self.variable] = graph = loading.load(self._path(), **self.options)
+        show(graph, static=True)
+
+    def remove(self) -> None:
+        names, graph = [name.rstrip(",") for name in self.line.words], self._graph
+        if not names:
+            raise self._misused()
+        with self.session.editing(self.variable):
+            for name in names:
+                graph.remove(name)
+        show(graph, static=True)
+
+    def reset(self) -> None:
+        self._words(0)
+        # In place, since pictures and subgraph nodes hold this graph.
+        with self.session.editing(self.variable) as graph:
+            graph.workflow = Workflow(graph.name, identity=graph.workflow.identity, load=graph.workflow.load)
+        self.session.claims = {cell: claim for cell, claim in self.session.claims.items() if claim.graph is not graph}
+
+    def help(self) -> None:
+        print(help_on(*self.line.words[:1]))
+
+    @property
+    def _graph(self) -> Graph:
+        return self.session.graph(self.variable)
+
+    def _resolved(self, data: Any) -> Any:
+        return resolved(data, self.session.variable)
+
+    def _misused(self) -> GraphError:
+        return GraphError(f"Write it as: {usage(self.command)}")
+
+    def _words(self, count: int) -> list[str]:
+        if len(words := [word for word in self.line.words if word not in ("->", "→")]) != count:
+            raise self._misused()
+        return words
+
+    def _ends(self) -> list[str]:
+        return [name.rstrip(",") for name in self._words(2)]
+
+    def _name_and_value(self) -> tuple[str, Value]:
+        """From `NAME VALUE`, `NAME=VALUE` or `NAME = VALUE`."""
+        if not self.line.words:
+            raise self._misused()
+        name = self.line.words[0].partition("=")[0]
+        return name, Value(self.line.arguments.typed.removeprefix(name).lstrip().removeprefix("=").lstrip())
+
+    def _path(self) -> Path:
+        if not self.line.words:
+            raise self._misused()
+        return Path(str(self._resolved(self.line.arguments.text))).expanduser()

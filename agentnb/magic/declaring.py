@@ -1,0 +1,170 @@
+"""`%%workflow`: a cell that declares one node, or several."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from agentnb import loading
+from agentnb.formats import native
+from agentnb.formats.arguments import REFERENCE
+from agentnb.graph import Graph, load_workflow
+from agentnb.magic import claims, running
+from agentnb.magic.claims import Claim, Place
+from agentnb.magic.functions import defining
+from agentnb.magic.line import Line, parse_line
+from agentnb.magic.options import parse_yaml, read_options, resolved
+from agentnb.magic.session import Session, warn
+from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, graph_variable, help_on, node_options
+from agentnb.spec.code import Code
+from agentnb.spec.errors import GraphError, brief
+from agentnb.spec.node import Container, Node
+from agentnb.widgets.live import show
+
+_HEADER = re.compile(r"\s*^---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+
+
+def declare(session: Session, text: str, body: str) -> None:
+    line = parse_line(text)
+    if "help" in line.options:
+        print(help_on(*line.words[:1]))
+        return
+    if line.words:
+        graph, places, settings = _declare_node(session, line, body)
+    else:
+        graph, places, settings = _declare_document(session, line, body)
+    claim = Claim(graph, {(section, key): getattr(graph.workflow, section)[key] for section, key in places})
+    if session.cell_id:
+        if old := session.claims.pop(session.cell_id, None):
+            claims.supersede(old, claim, session.claims.values())
+        session.claims[session.cell_id] = claim
+    warn_of_cycle(graph)
+    if settings.get("run") or "sample" in settings:
+        running.try_out(session, graph, claim.nodes, settings)
+    else:
+        show(graph, static=True, focus=claim.nodes[0] if len(claim.nodes) == 1 else None)
+
+
+def warn_of_cycle(graph: Graph) -> None:
+    if cycle := graph.plan.cycle:
+        warn(cycle)
+
+
+def _declare_node(session: Session, line: Line, body: str) -> tuple[Graph, list[Place], dict[str, Any]]:
+    kind, name = _kind_and_name(line)
+    with _naming(name):
+        fields = read_options(line, node_options(kind))
+        settings = {keyword: fields.pop(keyword) for keyword in CELL_OPTIONS if keyword in fields}
+        header, body, first_line = _parts_of(body)
+        given = {keyword: value for keyword, value in fields.items() if keyword in header}
+        if twice := [*given, *({kind.main} & {*fields, *header} if body else ())]:
+            raise GraphError(f"{twice[0]!r} is given twice. Keep one.")
+        if header.keys() & {"kind", "name"}:
+            raise GraphError("The kind and the name belong on the first line, not between the --- lines.")
+        fields = _with_variables(session, header | fields)
+        main = kind.model_fields[kind.main]
+        if body and REFERENCE.fullmatch(body.strip()) and (issubclass(kind, Container) or main.annotation is Code):
+            fields[kind.main], body = resolved(body.strip(), session.variable), ""
+        elif not body and kind.main not in fields and main.is_required():
+            raise GraphError(f"It has no {kind.main}. Write that below the first line of a %%workflow cell.")
+    is_code = body and main.annotation is Code
+    with (
+        session.editing(graph_variable(settings)) as graph,
+        _naming(name),
+        defining(session.shell, name, body, first_line) if is_code else nullcontext(body) as content,
+    ):
+        data = {"kind": kind.kind, "name": name} | fields | ({kind.main: content} if body else {})
+        graph.add(native.parse_node(data, native.Origin(None, True, load_workflow)))
+    return graph, [("nodes", name)], settings
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except GraphError as error:
+        problems = (
+            each if repr(name) in each.partition(":")[0] else f"Node {name!r}: {each}" for each in error.problems
+        )
+        raise GraphError(*problems) from error.__cause__
+
+
+def _kind_and_name(line: Line) -> tuple[type[Node], str]:
+    first, *names = line.words
+    if first in COMMANDS:
+        raise GraphError(f"{first!r} is a command, which takes one percent sign and no body: %workflow {first}")
+    kind = native.kind_named(first.lower())
+    if not names:
+        raise GraphError(f"The node needs a name, before its options: %%workflow {kind.kind} NAME [options]")
+    if len(names) > 1:
+        raise GraphError(
+            f"Node {names[0]!r}: {brief(line.arguments.after(2).typed, 40)!r} is not expected after the name. "
+            f"An option starts with --, a comment with '# ', and the {kind.main} goes on the next line."
+        )
+    return kind, names[0]
+
+
+def _parts_of(body: str) -> tuple[dict[str, Any], str, int]:
+    """The options at the top of a body, the rest, and the line of the cell on which the rest starts."""
+    header, start = {}, 0
+    if found := _HEADER.match(body):
+        # Padded, so that errors count lines as the cell does.
+        header, start = parse_yaml("\n" * (body.count("\n", 0, found.start(1)) + 1) + found[1]) or {}, found.end()
+    if not isinstance(header, dict) or (not found and re.match(r"\s*^---[ \t]*$", body, re.MULTILINE)):
+        raise GraphError(
+            "A body that starts with --- has options there, as `name: value` lines, up to a second ---. "
+            "To start the text itself with ---, put two such lines before it."
+        )
+    start += len(re.findall(r"^(?:\s*\n)?", body[start:])[0])
+    options = {str(key).lstrip("-").replace("-", "_"): value for key, value in header.items()}
+    return options, body[start:].rstrip(), body.count("\n", 0, start) + 2
+
+
+def _with_variables(session: Session, fields: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = resolved(fields, session.variable)
+    if not isinstance(found.get("for_each"), str | None) and isinstance(fields["for_each"], str):
+        # The rows are an input, which each run reads from the notebook by this name.
+        found["for_each"] = fields["for_each"].removeprefix("@")
+    return found
+
+
+def _declare_document(session: Session, line: Line, body: str) -> tuple[Graph, list[Place], dict[str, Any]]:
+    if line.options.keys() - CELL_OPTIONS.keys() & Node.model_fields.keys():
+        raise GraphError("The kind and the name come first: %%workflow KIND NAME [options]")
+    settings = read_options(line, CELL_OPTIONS)
+    variable = graph_variable(settings)
+    data = _document(session, body)
+    loaded = loading.from_data(data, None, trust=True)
+    named = isinstance(data, dict) and data.get("name")
+    if session.find_graph(variable) is None:
+        loaded.name = loaded.name if named else session.name_for(variable)
+        session.shell.user_ns[variable] = loaded
+        return loaded, list(claims.parts_of(loaded.workflow)), settings
+    with session.editing(variable) as graph:
+        new = loaded.workflow
+        graph.add(*new.resources, *new.nodes.values())
+        said = {each: getattr(new, each) for each in ("goal", "concurrency", "folder", *["name"] * bool(named))}
+        workflow = claims.with_parts(graph.workflow, claims.parts_of(new))
+        graph.workflow = replace(workflow, **{each: value for each, value in said.items() if value})
+        if new.model:
+            graph.model = new.model
+    return graph, list(claims.parts_of(new)), settings
+
+
+def _document(session: Session, body: str) -> Any:
+    """The body as data. Our own format may leave out what a file must say."""
+    usage = "For one node, write %%workflow KIND NAME. With no KIND, the body is YAML or JSON."
+    try:
+        data = parse_yaml("\n" + body)
+    except GraphError as error:
+        raise GraphError(f"{error}\n{usage}") from None
+    if not isinstance(data, dict | list):
+        raise GraphError(usage)
+    if isinstance(data, list) and native.is_native({"nodes": data}):
+        data = {"nodes": data}
+    elif isinstance(data, dict) and not data.get("nodes") and data.keys() <= native.File.model_fields.keys():
+        data = {"format": native.FORMAT} | data | {"nodes": []}
+    return resolved(data, session.variable) if native.is_native(data) else data

@@ -1,0 +1,32 @@
+"""A node's value as a cell's output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentnb.spec.values import as_picture
+from agentnb.views.markup import plain
+
+
+@dataclass(frozen=True, repr=False)
+class Text:
+    """Markdown that anyone may have written, so its HTML stays text and it fetches no image."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return plain(self.text)
+
+    def _repr_html_(self) -> str:
+        from markdown_it import MarkdownIt
+
+        html = MarkdownIt("js-default", {"breaks": True}).disable("image").render(plain(self.text))
+        # The classes keep Jupyter from setting what lies between two prices as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def shown(value: Any, as_table: Callable[[], Any]) -> Any:
+    """Text as Markdown, a figure as a picture, and anything else as a table."""
+    return Text(value) if isinstance(value, str) else as_picture(value) or as_table()

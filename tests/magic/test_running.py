@@ -1,0 +1,95 @@
+import _thread
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support.server import Status
+
+
+@pytest.fixture
+def counted(notebook, server):
+    """A notebook whose node `rows` notes each time that it runs."""
+    notebook("ran, n = [], 8")
+    notebook("%%workflow python rows\ndef rows(n):\n    ran.append(n)\n    return list(range(n))")
+    return notebook
+
+
+def test_run_shows_the_value_and_reuses_what_is_upstream(counted, server):
+    counted("%%workflow llm other\nnot needed")
+    counted("%%workflow llm said --for-each rows --run\nSay {{ item }}")
+    assert "echo: Say 7" in counted.shown("text/html")[-1]
+    counted("%%workflow llm said --for-each rows --run\nShout {{ item }}")
+    assert (counted["ran"], len(server.requests)) == ([8], 16)
+
+
+def test_a_changed_input_or_definition_is_not_reused(counted):
+    cell = "%%workflow template last --run\n{{ rows[-1] }}"
+    counted(cell)
+    counted("n = 3")
+    counted(cell)
+    assert counted.shown("text/plain")[-1] == "2"
+    counted(cell.replace("--run", "--run --input n=5"))
+    counted("%%workflow python rows\ndef rows(n): return [-n]")
+    counted(cell)
+    assert (counted["ran"], counted.shown("text/plain")[-1]) == ([8, 3, 5], "-3")
+
+
+def test_a_changed_file_is_read_again(notebook):
+    notebook("%%workflow sql table_\nselect * from 'table.csv'")
+    for text in ("one", "other"):
+        Path("table.csv").write_text(f"word\n{text}\n")
+        notebook("%%workflow template words --run\n{{ table_.word[0] }}")
+        assert notebook.shown("text/plain")[-1] == text
+
+
+def test_a_sample_is_reused_by_the_full_run(counted, server):
+    counted("%%workflow llm said --for-each rows --sample 5\nSay {{ item }}")
+    assert len(server.requests) == 5
+    counted("%%workflow template many --run\n{{ said | length }}")
+    assert (counted.shown("text/plain")[-1], len(server.requests)) == ("8", 8)
+
+
+def test_text_shows_as_markdown_without_html_or_images(notebook, server):
+    server.replies("**Bold** <script>alert(1)</script> ![](http://127.0.0.1:9/spy.png)")
+    notebook("%%workflow llm said --run\nSay it")
+    html = notebook.shown("text/html")[-1]
+    assert "<strong>Bold</strong>" in html and "<script" not in html and "<img" not in html
+
+
+def test_a_figure_shows_as_a_picture(notebook):
+    notebook(
+        "%%workflow python chart --run\nfrom matplotlib.figure import Figure\ndef chart(): return Figure().subplots()"
+    )
+    assert notebook.shown("image/png")
+
+
+def test_a_node_without_a_value_says_why(notebook):
+    notebook("%%workflow template never --when 1 > 2 --run\nx")
+    assert "'never' was skipped" in notebook.output.stdout and "1 > 2" in notebook.output.stdout
+    notebook("%%workflow approval sure --run\nSend it?")
+    assert "paused" in notebook.output.stdout and "Send it?" in notebook.shown("text/plain")[-1]
+
+
+def test_a_failure_in_python_shows_the_cells_line_and_no_frame_of_ours(notebook):
+    message = notebook.error("%%workflow python share --run\ndef share():\n    total = 0\n    return 1 / total")
+    assert "Node 'share' failed: ZeroDivisionError" in message
+    assert '"Cell In[2]", line 4, in share\n    return 1 / total' in message
+    assert ".py" not in message
+
+
+def test_failed_rows_are_shown_beside_the_others(counted, server):
+    server.script = lambda request: Status(400, "too long") if request.prompt == "3" else "fine"
+    assert "too long" in counted.error("%%workflow llm said --for-each rows --run\n{{ item }}")
+    assert counted.shown("text/html")[-1].count("fine") == 7
+
+
+def test_an_interrupt_is_one_line_and_the_run_goes_on_later(notebook, server):
+    release = threading.Event()
+    server.script = lambda request: (_thread.interrupt_main(), release.wait(), "late")[-1]
+    message = notebook.error("%%workflow llm said --run\nHello")
+    server.replies("in time")
+    release.set()
+    assert notebook.graph.last_run.status == "stopped"
+    assert message.startswith("Interrupted") and len(message.splitlines()) == 1
+    assert notebook.graph.last_run.resume().wait().status == "completed"

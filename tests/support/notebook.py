@@ -1,0 +1,49 @@
+"""A real IPython shell in the test's own process."""
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+
+class Notebook:
+    """Call it with a cell's text. `notebook[name]` is a variable, and `output` what the last cell showed."""
+
+    def __enter__(self):
+        self.shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), colors="nocolor")
+        self("%load_ext agentnb")
+        return self
+
+    def __exit__(self, *error):
+        self.shell.cleanup()
+        InteractiveShell.clear_instance()
+
+    def attempt(self, cell, id=None):
+        with capture_output() as self.output:
+            return self.shell.run_cell(cell, store_history=True, cell_id=id)
+
+    def __call__(self, cell, id=None):
+        result = self.attempt(cell, id)
+        result.raise_error()
+        return result.result
+
+    def error(self, cell, id=None):
+        """All that a failing cell prints."""
+        assert not self.attempt(cell, id).success
+        return self.output.stdout
+
+    def shown(self, kind):
+        return [each.data[kind] for each in self.output.outputs if kind in each.data]
+
+    def __getitem__(self, name):
+        return self.shell.user_ns[name]
+
+    def __contains__(self, name):
+        return name in self.shell.user_ns
+
+    @property
+    def graph(self):
+        return self["graph"]
+
+    @property
+    def names(self):
+        return [node.name for node in self.graph.nodes]
