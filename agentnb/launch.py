@@ -133,7 +133,7 @@ def launch(
 def adopt(runner: Runner, plan: Plan) -> None:
     """Within `holding`: have a run follow `plan`, forgetting exactly what was edited and what follows it."""
     record, options = runner.record, runner.options
-    known = {*plan.inputs, *plan.workflow.variables}
+    known = {*plan.inputs, *plan.workflow.variables, *(record.inputs if plan.open_readers else ())}
     defaults = with_defaults(runner.plan, {})
     # An input that is just the old default follows the new one.
     kept = {
@@ -158,6 +158,8 @@ def _readers_of_changed(plan: Plan, before: Mapping[str, Any], after: Mapping[st
     for name, found in plan.inputs.items():
         if not isinstance(before.get(name), Lost) and not same(before.get(name), after.get(name)):
             yield from found.readers
+    if plan.open_readers and not same(before, after):
+        yield from plan.open_readers
 
 
 def _outdated(plan: Plan, old: Record, new: Record, options: Options) -> Iterator[str]:

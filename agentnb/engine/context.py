@@ -131,7 +131,7 @@ def child_frame(parent: Frame, node: Container, values: dict[str, Any], within: 
     given = node.child_inputs(values)
     variables = plan.workflow.variables
     wanted = {read.name for read in plan.open_inputs()} | {*node.supplies(), *node.input_mapping.values()}
-    inputs = with_defaults(plan, {name: value for name, value in given.items() if name in wanted})
+    inputs = with_defaults(plan, {name: value for name, value in given.items() if name in wanted or plan.open_readers})
     for name in inputs.keys() & variables.keys():
         if reason := variables[name].mismatch(inputs[name]):
             raise NodeError(f"The variable {name!r} does not fit its schema: {reason}.")

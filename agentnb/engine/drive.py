@@ -15,9 +15,10 @@ from functools import cached_property, partial
 from agentnb.engine import threads
 from agentnb.engine.calls import Calls
 from agentnb.engine.context import Context
-from agentnb.engine.execution import Execution, conclude, stays_on_worker
+from agentnb.engine.execution import execute
 from agentnb.engine.frame import Frame
 from agentnb.engine.options import Options
+from agentnb.engine.outcomes import conclude, stays_on_worker
 from agentnb.engine.signals import Halted, Waiting
 from agentnb.spec.errors import FatalError, NodeError, StoreError
 from agentnb.spec.node import Node
@@ -150,13 +151,13 @@ class Walk:
         threads.engine_loop().call_soon_threadsafe(self._wake.set)
 
     def _on_worker(self, node: Node) -> bool:
-        return not node.for_each and stays_on_worker(node) and not (self.drive.options.cluster and node.portable)
+        return not node.for_each and stays_on_worker(node, self.drive.options)
 
     async def _lane(self, context: Context | None) -> None:
         """Run a node, and then the next ready ones for as long as they can run where this one did."""
         drive, nodes, on_worker = self.drive, self.frame.plan.nodes, not threads.on_engine()
         while context:
-            failure = await conclude(context, Execution(context).run)
+            failure = await conclude(context, execute)
             with drive.record.lock:
                 if drive.stopped:
                     return

@@ -89,7 +89,8 @@ class Frame:
 
     def values_for(self, node: str) -> dict[str, Any]:
         """What `node` reads, under its own names for them."""
-        return {local: self.read(read.name) for local, read in self.plan.reads[node].items()}
+        values = {local: self.read(read.name) for local, read in self.plan.reads[node].items()}
+        return {**self.inputs, **values} if self.plan.nodes[node].reads_every_input else values
 
     # Deciding.
 

@@ -74,15 +74,15 @@ class Python(Node):
 
     async def run(self, context: Context) -> Any:
         values, required = context.values, self.function.parameters.required
-        arguments = {}
+        arguments, cluster = {}, context.drive.options.cluster
         for name in self._passed:
             if (value := values.get(name, SKIPPED)) is not SKIPPED:
                 # Rows share the node's copy of a list, but a table is cheap to copy for each.
-                fresh = context.row is not None and (name == ITEM or hasattr(type(value), "columns"))
+                fresh = context.row is not None and not cluster and (name == ITEM or hasattr(type(value), "columns"))
                 arguments[name] = isolate(value) if fresh else value
             elif name in required or name in self.input_mapping.values():
                 arguments[name] = None
-        if cluster := context.drive.options.cluster:
+        if cluster:
             return await cluster.call(context, self.function, arguments)
         if not self.blocking:
             return isolate(await self.function.function(**arguments))

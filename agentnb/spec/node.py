@@ -122,6 +122,10 @@ class Node(Definition):
         """The names that the kind's own fields read."""
         raise NotImplementedError
 
+    def reads_in(self, workflow: Workflow) -> Iterable[Read]:
+        """`reads`, for a kind that keeps its text in a file, which is found from the workflow's folder."""
+        return self.reads()
+
     async def run(self, context: Context) -> Any:
         """Give the value, for one row if the node is mapped. `context.values` holds what it reads."""
         raise NotImplementedError
@@ -133,6 +137,11 @@ class Node(Definition):
     @property
     def blocking(self) -> bool:
         """Whether `run` awaits nothing but `context.blocking`, so that a worker thread can run it whole."""
+        return False
+
+    @property
+    def reads_every_input(self) -> bool:
+        """Whether it is handed all the inputs of its graph, whatever their names."""
         return False
 
     @property

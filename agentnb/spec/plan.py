@@ -89,7 +89,7 @@ class Plan:
             self.inner[node.name] = Plan(child, lineage)
 
     def _reads_of(self, node: Node) -> dict[str, Read]:
-        own = list(node.reads())
+        own = list(node.reads_in(self.workflow))
         if isinstance(node, Container) and (inner := self.inner.get(node.name)):
             supplied = set(node.supplies())
             own += [read for read in inner.open_inputs() if read.name not in supplied]
@@ -276,6 +276,11 @@ class Plan:
                     rivals[one] += [(two, name) for two in writers if two not in below[one] and one not in below[two]]
         return {node: found for node, found in rivals.items() if found}
 
+    @cached_property
+    def open_readers(self) -> list[str]:
+        """The nodes that read every input. With any, no input is unknown."""
+        return [name for name, node in self.nodes.items() if node.reads_every_input]
+
     @property
     def edges(self) -> list[Edge]:
         forward = [
@@ -323,9 +328,15 @@ class Plan:
         except KeyError:
             raise UnknownName(f"There is no node {path!r}.{suggest(path, (p for p, _, _ in self.walk()))}") from None
 
+    @cached_property
+    def _kept_in_files(self) -> list[Node]:
+        return [node for node in self.nodes.values() if type(node).reads_in is not Node.reads_in and any(node.files())]
+
     def is_current(self, workflow: Workflow) -> bool:
         """Whether this is still the plan of `workflow`, whose subgraphs can change by themselves."""
         if workflow is not self.workflow or self.problems:
+            return False
+        if any(self._reads_of(node) != self.reads[node.name] for node in self._kept_in_files):
             return False
         try:
             containers = ((self.nodes[name], inner) for name, inner in self.inner.items())

@@ -112,9 +112,11 @@ def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | 
         if name in variables:
             if reason := variables[name].mismatch(value):
                 yield f"The input {name!r} does not fit its schema: {reason}."
-        elif name in plan.writers and name not in plan.inputs:
+        elif name in plan.inputs or plan.open_readers:
+            continue
+        elif name in plan.writers:
             yield f"{name!r} is written by a node, so it cannot be an input. To replace its value, use run.set()."
-        elif name not in plan.inputs:
+        else:
             yield f"Nothing reads the input {name!r}.{suggest(name, plan.inputs)}"
     yield from _of_columns(plan, inputs)
 
