@@ -147,7 +147,7 @@ def _place(address: Address) -> dict[str, Any]:
     return {"node": address.node, "row": position(address.rows), "iteration": position(address.passes)}
 
 
-def _within(plan: Plan, path: str | None, events: Iterable[Any]) -> list[Any]:
+def within(plan: Plan, path: str | None, events: Iterable[Any]) -> list[Any]:
     if path is not None:
         plan.find(path)
     found = [event for event in list(events) if path is None or Address(path).contains(event.address)]
@@ -173,7 +173,7 @@ def calls(plan: Plan, record: Record, path: str | None = None) -> pd.DataFrame:
         }
 
     columns = list(describe(Call(Address(""), "", [])))
-    table = table_of([describe(call) for call in _within(plan, path, record.calls)], columns)
+    table = table_of([describe(call) for call in within(plan, path, record.calls)], columns)
     return table.astype({"cost": float, "saved": float, "cached": bool, "seconds": float})
 
 
@@ -181,7 +181,7 @@ def tool_calls(plan: Plan, record: Record, path: str | None = None) -> pd.DataFr
     names = ["tool", "arguments", "result", "error", "seconds", "origin"]
     records = [
         _place(call.address) | {name: getattr(call, name) for name in names}
-        for call in _within(plan, path, record.tool_calls)
+        for call in within(plan, path, record.tool_calls)
     ]
     return table_of(records, ["node", "row", "iteration", *names])
 
@@ -200,7 +200,7 @@ def summary(plan: Plan, record: Record) -> pd.DataFrame:
         every = list(record.results.get(path, {}).values())
         latest = locating.addresses(plan, record, path)
         status, results = record.status_of(path), [record.results[path][address] for address in latest]
-        reasons = [result.reason or result.origin for result in results if result.status is status]
+        reasons = [each.reason or each.origin or each.detail("remark") for each in results if each.status is status]
         for loop in holder.loops:
             if loop.edge.source == node.name:
                 decisions = record.results.get(path.removesuffix(node.name) + loop.name, {})
