@@ -46,6 +46,8 @@ class Drive:
         self.holding = self.paused = self.stopped = False
         """No new node; nor new row or call; nor waiting for those under way."""
         self.reason = ""
+        self.host: Context | None = None
+        """The node of another drive on whose behalf this one makes its calls."""
         self.top = Walk(self, Frame(plan, record.inputs))
         self._walks = {self.top}
         self._pausing = asyncio.Event()
