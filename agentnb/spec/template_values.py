@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import jinja2
 
 from agentnb.spec.errors import NodeError
-from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, is_missing, is_series, is_table, rows_of
+from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, is_instance, is_missing, is_series, is_table, rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +74,8 @@ class Table:
 
     def __str__(self) -> str:
         def line(row: Any) -> str:
-            texts = ("" if cell is None else " ".join(str(cell).splitlines()).replace("|", r"\|") for cell in row)
-            return f"| {' | '.join(texts)} |"
+            texts = ("" if cell is None else " ".join(str(shown(cell)).splitlines()) for cell in row)
+            return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
         header = list(self.frame.columns)
         return "\n".join([line(header), line(["---"] * len(header)), *(line(row.values()) for row in self.rows)])
@@ -93,6 +93,13 @@ def wrap(value: Any, name: Any) -> Any:
         return Table(value)
     if is_series(value) and value.index.tolist() == list(range(len(value))):
         return Table(value.to_frame(name)).column(name)
+    return value
+
+
+def shown(value: Any) -> Any:
+    """What stands for `value` in text. pandas keeps a date as a timestamp at midnight."""
+    if is_instance(value, "pandas", "Timestamp") and not value.tzinfo and value == value.normalize():
+        return value.date()
     return value
 
 

@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from agentnb.spec import limits
 from agentnb.spec.errors import AgentnbError, GraphError, NodeError, brief, suggest
-from agentnb.spec.template_values import Absent, Missing, Table, unwrap, wrap
+from agentnb.spec.template_values import Absent, Missing, Table, shown, unwrap, wrap
 from agentnb.spec.values import Row, is_missing
 
 _LONE = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.DOTALL)
@@ -58,7 +58,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def printed(value: Any) -> Any:
         if is_missing(value):
             return Missing(name="a value")
-        return "" if value is None else wrap(value, "a value")
+        return "" if value is None else shown(wrap(value, "a value"))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self._field(obj, attribute, super().getattr)
@@ -155,6 +155,10 @@ class Text:
         if uses > len(found) or not all(isinstance(field, str) for field in found):
             return None
         return tuple(dict.fromkeys(map(str, found)))
+
+    def lexed(self) -> Iterator[tuple[int, str, str]]:
+        """Each token's line, kind and text."""
+        return self._sandbox.lex(self.source)
 
     @cached_property
     def _compiled(self) -> jinja2.Template:

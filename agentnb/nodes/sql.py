@@ -1,0 +1,196 @@
+"""A query over tables, files or a database."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+from weakref import WeakKeyDictionary
+
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
+
+from agentnb.engine.context import Context, file_stamp
+from agentnb.engine.drive import Drive
+from agentnb.spec import limits
+from agentnb.spec.codec import digest_text
+from agentnb.spec.errors import FatalError, GraphError, NodeError, brief
+from agentnb.spec.node import Node, Read
+from agentnb.spec.values import SKIPPED, as_table, is_table
+from agentnb.spec.workflow import Workflow
+from agentnb.tables.decoding import decode, read_bytes
+from agentnb.tables.reading import read_table, split_options
+from agentnb.tables.sql import interruptible
+from agentnb.tables.sql.address import Address, Database
+from agentnb.tables.sql.names import Mention, mentions
+from agentnb.tables.sql.request import Request
+from agentnb.tables.sql.tokens import only_reads
+from agentnb.tables.sql.values import Query
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DatabaseField = Annotated[str, PlainValidator(Address), PlainSerializer(str), WithJsonSchema({"type": "string"})]
+
+_parsed = lru_cache(maxsize=1024)(Query)
+# The rows of a map read a file once between them.
+_readers: WeakKeyDictionary[Drive, Callable[[Path, str], pd.DataFrame]] = WeakKeyDictionary()
+
+
+class SQL(Node):
+    """Gives a DataFrame. Without a `database`, the tables that it names are nodes, inputs or files."""
+
+    kind = "sql"
+    main = "query"
+    restartable = False
+
+    query: str | None = Field(None, description="SQL, in which `{{ x }}` is a value.")
+    file: str | None = Field(None, description="A file that holds the query.")
+    database: DatabaseField | None = Field(None, description="A URL, or `env:NAME` for a variable that holds one.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("file"):
+            # A cell with `--file` has an empty body.
+            fields = {key: value for key, value in fields.items() if key != "query" or str(value or "").strip()}
+            return fields | {"file": str(fields["file"])}
+        return fields
+
+    @model_validator(mode="after")
+    def _check_query(self) -> Self:
+        if bool((self.query or "").strip()) == bool(self.file):
+            raise ValueError("give either a query, or the file that holds one")
+        _parsed(self.query or "")
+        return self
+
+    def _query(self, workflow: Workflow) -> Query:
+        if not self.file:
+            return _parsed(self.query or "")
+        if not workflow.trusts(self) and not workflow.contains(self.file):
+            raise GraphError("It is outside the folder of a file that is not trusted.")
+        return _parsed(_text_of(workflow.path(self.file)))
+
+    def reads(self) -> Iterable[Read]:
+        return self._reads(_parsed(self.query or ""))
+
+    def reads_in(self, workflow: Workflow) -> Iterable[Read]:
+        try:
+            return self._reads(self._query(workflow))
+        except GraphError:
+            return ()
+
+    def _reads(self, query: Query) -> Iterable[Read]:
+        tables = () if self.database else (each.name for each in _mentions(query.outline) if each.kind == "table")
+        return map(Read, [*query.names, *tables])
+
+    def fields_read(self, name: str) -> tuple[str, ...] | None:
+        return _parsed(self.query or "").fields(name)
+
+    def files(self) -> Iterable[str]:
+        return [*filter(None, [self.file, self._address and self._address.file]), *_files(_parsed(self.query or ""))]
+
+    @cached_property
+    def _address(self) -> Address | None:
+        return Address(self.database) if self.database else None
+
+    def problems(self, workflow: Workflow) -> Iterator[str]:
+        try:
+            self._query(workflow)
+        except GraphError as error:
+            yield f"cannot use the query in {self.file!r}. {error}"
+        if self._address and workflow.trusts(self):
+            try:
+                self._address.locate(workflow.path(""))
+            except FatalError as error:
+                yield f"has no database. {error}"
+
+    def needs_trust(self, workflow: Workflow) -> Iterator[str]:
+        if self._address and not (self._address.file and workflow.contains(self._address.file)):
+            yield f"connects to the database {self._address}"
+        try:
+            query = self._query(workflow)
+        except GraphError:
+            return
+        if not self._only_reads(query):
+            yield f"runs SQL other than SELECT: {brief(query.source, 60)}"
+        for name in _files(query):
+            if "://" in name or not workflow.contains(name):
+                yield f"reads {name!r}, outside the file's own folder"
+
+    def _only_reads(self, query: Query) -> bool:
+        # A statement that comes from `| raw` is judged when it is known.
+        outline = query.outline.strip()
+        return only_reads(f"select {outline}" if outline.startswith("?") else outline)
+
+    def has_effects(self, workflow: Workflow) -> bool:
+        try:
+            return bool(self.database) and not only_reads(self._query(workflow).outline)
+        except GraphError:
+            return False
+
+    def signature(self, workflow: Workflow) -> str:
+        try:
+            return self._own_signature + (digest_text(self._query(workflow).source) if self.file else "")
+        except GraphError:
+            return self._own_signature
+
+    def checked(self, value: Any) -> Any:
+        if not is_table(value) and not isinstance(value, list):
+            raise ValueError(f"it gives a table, not a {type(value).__name__}.")
+        return as_table(value)
+
+    async def run(self, context: Context) -> pd.DataFrame:
+        request = await context.blocking(self._request, context)
+        return await run_request(context, request)
+
+    def _request(self, context: Context) -> Request:
+        folder = context.workflow.path("")
+        database = self._address.locate(folder) if self._address else Database()
+        if self.file:
+            context.depends_on(context.workflow.path(self.file))
+        sql = self._query(context.workflow).sql(context.values, database.dialect)
+        tables = {}
+        for kind, name, _, _ in () if self.database else mentions(sql):
+            if kind == "table" and name in context.values:
+                if context.values[name] is SKIPPED:
+                    raise NodeError(f"The table {name!r} was skipped. Add join='all' to skip this node too.")
+                tables[name] = as_table(context.values[name])
+        return Request(sql, database, folder, tables)
+
+
+async def run_request(context: Context, request: Request) -> pd.DataFrame:
+    """Run a node's query: confined unless it is trusted, previewed in a sample, and interrupted by a stop."""
+    context.note(query=request.sql if len(request.sql) <= 10_000 else request.sql[:10_000] + "…")
+    if (
+        context.drive.options.preview
+        and request.database.shown
+        and not only_reads(request.sql, request.database.dialect)
+    ):
+        context.warn(f"Node {context.node.name!r} changes a database, so a sample only previews its query.")
+        return as_table({"preview": request.sql})
+    reader = _readers.setdefault(context.drive, lru_cache(maxsize=8)(lambda path, stamp: read_table(path)))
+    request.read = partial(_read, reader)
+    request.opens = context.depends_on
+    request.confined = not context.trusted
+    return await interruptible(request, context.blocking)
+
+
+def _read(reader: Callable[[Path, str], pd.DataFrame], path: Path) -> pd.DataFrame:
+    return reader(path, str(file_stamp(split_options(path)[0])))
+
+
+def _text_of(path: Path) -> str:
+    if found := decode(read_bytes(path, limits.DOCUMENT_BYTES)):
+        return found[0]
+    raise GraphError("It is not text. Save it as UTF-8.")
+
+
+@lru_cache(maxsize=1024)
+def _mentions(outline: str) -> tuple[Mention, ...]:
+    return tuple(mentions(outline))
+
+
+def _files(query: Query) -> list[str]:
+    named = (each.name for each in _mentions(query.outline) if each.kind != "table")
+    return [name if "://" in name else str(split_options(name)[0]) for name in named]

@@ -1,0 +1,70 @@
+"""SQL over tables, files and databases. Nothing heavy is imported until a query runs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentnb.spec.errors import FatalError, NodeError, require, suggest
+from agentnb.tables.sql.address import Address, Database
+from agentnb.tables.sql.request import Request
+from agentnb.tables.sql.tokens import only_reads, statements
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Blocking = Callable[..., Awaitable[Any]]
+
+
+def execute(request: Request) -> pd.DataFrame:
+    """The last result of the request's statements or, if there is none, the count of `rows_changed`."""
+    database, file = request.database, request.database.file
+    if not statements(request.sql, database.dialect):
+        raise NodeError("The query is empty.")
+    if file and not file.exists() and (request.confined or only_reads(request.sql, database.dialect)):
+        nearby = (each.name for each in file.parent.glob(f"*{file.suffix}"))
+        raise FatalError(f"There is no database at {file}.{suggest(file.name, nearby)}")
+    if file and not file.is_dir():
+        request.opens(file)
+    if database.dialect == "duckdb":
+        from agentnb.tables.sql import embedded
+
+        return embedded.run(request)
+    require("sqlalchemy", "sql")
+    from agentnb.tables.sql import alchemy
+
+    return alchemy.run(request)
+
+
+async def interruptible(request: Request, blocking: Blocking = asyncio.to_thread) -> pd.DataFrame:
+    """`execute` on the thread that `blocking` provides. Cancelling this interrupts the query."""
+    try:
+        table: pd.DataFrame = await blocking(execute, request)
+    except asyncio.CancelledError:
+        request.stopper.stop()
+        raise
+    return table
+
+
+async def select(
+    sql: str,
+    database: str | None = None,
+    *,
+    base: Path,
+    folder: Path | None = None,
+    max_rows: int | None = None,
+    blocking: Blocking = asyncio.to_thread,
+) -> pd.DataFrame:
+    """Run a query that someone else wrote, such as a model: it can only read, and no file outside `folder`.
+
+    A relative path in `database` starts at `base`. A database that is a folder of files is its own `folder`.
+    """
+    try:
+        located = Address(database).locate(base) if database else Database()
+    except ValueError as error:
+        raise FatalError(f"The database: {error}.") from None
+    if folder is None and located.file and located.file.is_dir():
+        folder = located.file
+    return await interruptible(Request(sql, located, folder, confined=True, max_rows=max_rows), blocking)

@@ -1,0 +1,87 @@
+"""Where a database is: a URL or `env:NAME`, whose password is never part of its text."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from agentnb.spec.errors import FatalError
+from agentnb.spec.secrets import protect
+
+MASK = "***"
+_URL = re.compile(r"(?P<dialect>\w+)(\+\w+)?://(?P<rest>.*)", re.DOTALL)
+_PASSWORD = re.compile(r"^[\w+]+://[^:/]*:(?!\d+[/?][^@]*=)(.+)@", re.DOTALL)
+_PARAMETER = re.compile(r"(?:password|passwd|pwd|token|secret|api_?key)(?:=|%3D)((?:(?!%3B)[^&;])+)", re.IGNORECASE)
+
+
+class Address(str):
+    """As text, the address with `***` for its password. Only `locate` sees the real one."""
+
+    _written: str
+
+    def __new__(cls, written: object) -> Address:
+        if isinstance(written, Address):
+            return written
+        if not isinstance(written, str) or not (_URL.fullmatch(written) or re.fullmatch(r"env:\w+", written)):
+            raise ValueError(
+                "expected a URL, such as duckdb:///shop.duckdb, sqlite:///shop.db or postgresql://me@host/shop, "
+                "or env:NAME for a variable that holds one"
+            )
+        masked = written
+        for pattern in (_PASSWORD, _PARAMETER):
+            masked = pattern.sub(_mask, masked)
+        address = super().__new__(cls, masked)
+        address._written = written
+        return address
+
+    def locate(self, folder: Path) -> Database:
+        if self.startswith("env:"):
+            if not (url := os.environ.get(self[4:], "").strip()):
+                raise FatalError(f"The environment variable {self[4:]} is not set. Set it to the database's URL.")
+            if not _URL.fullmatch(url):
+                raise FatalError(f"The environment variable {self[4:]} does not hold a URL, such as sqlite:///shop.db.")
+            return Address(url).locate(folder)
+        passwords = tuple(found[1] for each in (_PASSWORD, _PARAMETER) for found in each.finditer(self._written))
+        if MASK in passwords:
+            raise FatalError(f"The password of {self} was not saved. Put the URL in a variable, and use env:NAME.")
+        # People paste passwords without escaping their @ or /.
+        url = _PASSWORD.sub(lambda found: _swap(found, quote(unquote(found[1]), safe="")), self._written)
+        file = self.file and folder / Path(self.file).expanduser()
+        return Database(self.dialect, str(self), file or None, re.sub("^postgres:", "postgresql:", url), passwords)
+
+    @property
+    def dialect(self) -> str:
+        """Empty for `env:NAME`."""
+        found = _URL.fullmatch(self)
+        return {"postgres": "postgresql"}.get(found["dialect"], found["dialect"]) if found else ""
+
+    @property
+    def file(self) -> str | None:
+        """The path of an embedded database, as written."""
+        path = self.partition("://")[2].removeprefix("/").partition("?")[0]
+        return path if self.dialect in ("duckdb", "sqlite") and path not in ("", ":memory:") else None
+
+
+def _swap(found: re.Match[str], password: str) -> str:
+    return found.string[found.start() : found.start(1)] + password + found.string[found.end(1) : found.end()]
+
+
+def _mask(found: re.Match[str]) -> str:
+    # Masking a plain word such as "postgres" wherever it occurs would damage data.
+    if found[1] != MASK and not (found[1].isalpha() and found[1].islower()):
+        protect(found[1])
+        protect(unquote(found[1]))
+    return _swap(found, MASK)
+
+
+@dataclass(frozen=True)
+class Database:
+    dialect: str = "duckdb"
+    shown: str = ""
+    """Empty when there is no database, only tables and files."""
+    file: Path | None = None
+    url: str = field(default="", repr=False)
+    passwords: tuple[str, ...] = field(default=(), repr=False)

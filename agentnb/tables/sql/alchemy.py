@@ -1,0 +1,137 @@
+"""Queries on SQLite, PostgreSQL and every other database that SQLAlchemy reaches."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pandas as pd
+import sqlalchemy as sa
+
+from agentnb.spec.errors import FatalError, NodeError, brief, suggest
+from agentnb.tables.sql import results
+from agentnb.tables.sql.address import MASK, Database
+from agentnb.tables.sql.request import ONLY_SELECT, Request
+from agentnb.tables.sql.tokens import code_of, only_reads, statements
+
+_CONNECT_SECONDS = 15
+# A read-only transaction does not keep a powerful account from these. Only a limited account is a real guard.
+_REACHES_OUT = re.compile(
+    r"pg_(read|ls|stat_file|file|terminate|cancel|reload|logical|create|drop|switch|promote|rotate)\w*|dblink\w*"
+    r"|lo_(import|export)|(query|cursor)_to_xml\w*|ts_(stat|rewrite)|set_config|load_file|load_extension|openrowset"
+)
+
+
+def run(request: Request) -> pd.DataFrame:
+    database = request.database
+    if request.confined:
+        _check_confined(request.sql, database.dialect)
+    with _connect(database, request.confined) as connection:
+        driver: Any = connection.connection.driver_connection
+        interrupt = next(filter(None, (getattr(driver, name, None) for name in ("interrupt", "cancel"))), driver.close)
+        try:
+            with request.stopper.by(interrupt), connection.begin():
+                return _execute(connection, request)
+        except sa.exc.SQLAlchemyError as error:
+            raise _explain(error, request, connection) from None
+
+
+def _check_confined(sql: str, dialect: str) -> None:
+    if len(statements(sql, dialect)) > 1 or not only_reads(sql, dialect):
+        raise NodeError(ONLY_SELECT)
+    code = code_of(sql, dialect)
+    for token, after in pairwise(code):
+        if (after.key == "(" and _REACHES_OUT.fullmatch(token.content.lower())) or token.key + after.key == "u&":
+            raise NodeError(f"{token.content}{after.key}...) is not allowed in a query that may only read.")
+
+
+@lru_cache(maxsize=32)
+def _engine(database: Database, read_only: bool) -> sa.Engine:
+    url, arguments = sa.make_url(database.url), {}
+    if database.file:
+        options = {"uri": "true", "mode": "ro" if read_only else "rwc"}
+        url = url.set(database=f"file:{quote(str(database.file))}").update_query_dict(options)
+    if url.drivername == "postgresql":
+        url = url.set(drivername="postgresql+psycopg")
+    if database.dialect == "postgresql" and "psycopg" in url.drivername and "connect_timeout" not in url.query:
+        arguments["connect_timeout"] = _CONNECT_SECONDS
+    # No pool: a notebook idles for hours, and must hold no lock or stale connection meanwhile.
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=arguments)
+
+
+def _connect(database: Database, read_only: bool) -> sa.Connection:
+    try:
+        return _engine(database, read_only).connect().execution_options(no_parameters=True)
+    except ImportError as error:
+        raise FatalError(f"{database.shown} needs the driver {error.name!r}. Install it with pip.") from None
+    except sa.exc.NoSuchModuleError:
+        raise FatalError(f"SQLAlchemy does not know {database.dialect!r}. Install its dialect with pip.") from None
+    except (sa.exc.SQLAlchemyError, ValueError) as error:
+        raise FatalError(f"Cannot connect to {database.shown}: {_summary(error, database)}") from None
+
+
+def _preamble(dialect: str, confined: bool) -> Iterator[str]:
+    if dialect == "sqlite":
+        yield "begin"  # The driver would leave DDL outside the transaction.
+    if confined and dialect in ("postgresql", "redshift", "cockroachdb", "mysql", "mariadb", "oracle"):
+        yield "set transaction read only"
+    if dialect == "postgresql":
+        yield "set local standard_conforming_strings = on"  # What our quoting counts on.
+
+
+def _split(sql: str, dialect: str) -> Iterator[str]:
+    start = None
+    for tokens in statements(sql, dialect):
+        start = tokens[0].start if start is None else start
+        text = sql[start : tokens[-1].end]
+        if dialect != "sqlite" or sqlite3.complete_statement(f"{text};"):  # A trigger has semicolons inside.
+            yield text
+            start = None
+    if start is not None:
+        yield sql[start:]
+
+
+def _execute(connection: sa.Connection, request: Request) -> pd.DataFrame:
+    dialect = request.database.dialect
+    for statement in _preamble(dialect, request.confined):
+        connection.exec_driver_sql(statement)
+    table, changed = None, 0
+    for statement in _split(request.sql, dialect):
+        request.stopper.check()
+        with connection.exec_driver_sql(statement) as result:
+            if result.returns_rows:
+                rows = result.fetchall() if request.max_rows is None else result.fetchmany(request.max_rows)
+                table = results.from_rows(list(result.keys()), rows)
+            else:
+                changed += max(result.rowcount, 0)
+    request.stopper.check()
+    return pd.DataFrame({"rows_changed": [changed]}) if table is None else table
+
+
+def _summary(error: Exception, database: Database) -> str:
+    text = str(getattr(error, "orig", None) or error)
+    for password in database.passwords:
+        for form in {password, unquote(password)}:
+            text = re.sub(rf"(?<=[:=]){re.escape(form)}", MASK, text)
+    lines = [line for line in text.splitlines()[:4] if line.strip(" ^")]
+    return re.sub(r"(?<![.?])$", ".", brief(" ".join(lines), 300))
+
+
+def _explain(error: Exception, request: Request, connection: sa.Connection) -> NodeError:
+    message = _summary(error, request.database)
+    table = re.match(r'no such table: (\S+)\.|relation "(.+?)" does not exist', message)
+    column = re.match(r'no such column: "?(?:\w+\.)?(\w+)|column "?(?:\w+\.)?(.+?)"? does not exist', message)
+    if not (found := table or column):
+        return NodeError(f"The query failed: {message}")
+    name = found[1] or found[2]
+    inspector = sa.inspect(connection)
+    known = [*inspector.get_table_names(), *inspector.get_view_names()]
+    if column:
+        named = {token.content.lower() for token in code_of(request.sql, request.database.dialect)}
+        known = [each["name"] for one in known if one.lower() in named for each in inspector.get_columns(one)]
+    return NodeError(f"There is no {'column' if column else 'table'} {name!r}.{suggest(name, known)}")

@@ -1,0 +1,96 @@
+"""The files that a DuckDB query names, read as `read_table` reads them."""
+
+from __future__ import annotations
+
+import glob
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from agentnb.spec.errors import GraphError, NodeError, suggest
+from agentnb.tables.reading import SUFFIXES, split_options
+from agentnb.tables.sql.names import mentions
+from agentnb.tables.sql.request import Request
+from agentnb.tables.sql.tokens import END, code_of
+from agentnb.tables.sql.values import quoted
+
+
+def with_files(request: Request) -> tuple[str, dict[str, pd.DataFrame]]:
+    """The query with each file replaced by a table's name or a full path, and all the tables that it needs."""
+    sql, tables = request.sql, dict(request.tables)
+    file = request.database.file
+    dataset = file if file and file.is_dir() else None
+    code = code_of(sql)
+    taken = {one.content.lower() for one, two in zip(code, [*code[1:], END], strict=False) if two.key != "."}
+    # A view outlives the tables that we register.
+    lasting = bool(file and not dataset and any(token.key == "view" for token in code))
+    names: dict[str, str] = {}
+    for kind, name, start, end in reversed(list(mentions(sql))):
+        if kind == "table":
+            if dataset and name not in tables and (found := tables_in(dataset).get(name.lower())):
+                tables[name] = _read(request, dataset, found.name)
+            continue
+        if "://" in name or name.startswith(":"):
+            continue
+        folder = _folder_of(name, request, dataset)
+        path = split_options(name)[0]
+        if kind == "path" or lasting or path.suffix.lower() not in SUFFIXES:
+            for each in _matches(folder, path):
+                request.opens(each)
+            replacement = quoted(str(folder / path))
+        else:
+            if name not in names:
+                # DuckDB lets a query call `orders.csv` just `orders`.
+                names[name] = name if path.stem.lower() in taken else path.stem
+                taken.add(names[name].lower())
+                tables[names[name]] = _read(request, folder, name)
+            replacement = quoted(names[name], '"')
+        sql = sql[:start] + replacement + sql[end:]
+    return sql, tables
+
+
+def tables_in(folder: Path) -> dict[str, Path]:
+    """A folder as a database: each file by its stem, with Parquet winning a tie."""
+    files = sorted(folder.iterdir(), key=lambda file: (file.suffix == ".parquet", file.suffix == ".csv", file))
+    return {
+        re.sub(r"\W+", "_", file.stem).strip("_").lower(): file for file in files if file.suffix.lower() in SUFFIXES
+    }
+
+
+def _folder_of(name: str, request: Request, dataset: Path | None) -> Path:
+    path = split_options(name)[0]
+    if dataset and (request.folder is None or _matches(dataset, path) or not _matches(request.folder, path)):
+        return dataset
+    if request.confined and request.folder is None:
+        raise NodeError(f"This query may not read files, such as {name!r}.")
+    return request.folder or Path.cwd()
+
+
+def _matches(folder: Path, path: Path) -> list[Path]:
+    if (folder / path).exists():
+        return [folder / path]
+    return [folder / each for each in sorted(glob.glob(str(path), root_dir=folder, recursive=True))]
+
+
+def _read(request: Request, folder: Path, name: str) -> pd.DataFrame:
+    path, options = split_options(name)
+    files = _matches(folder, path)
+    if request.confined:
+        allowed = (request.folder or folder).resolve()
+        if not all(file.resolve().is_relative_to(allowed) for file in (folder / path, *files)):
+            raise NodeError(f"This query may not read {name!r}: it is outside the folder that it is confined to.")
+    if not files:
+        nearby = (each.name for each in (folder / path).parent.glob("*") if each.suffix.lower() in SUFFIXES)
+        raise NodeError(f"There is no file {str(path)!r} in {folder}.{suggest(path.name, nearby)}")
+    if files != [folder / path]:  # A pattern can come to match more files.
+        for parent in {file.parent for file in files}:
+            request.opens(parent)
+    tables = []
+    for file in files:
+        request.opens(file)
+        try:
+            tables.append(request.read(Path("#".join([str(file), *map("=".join, options.items())]))))
+        except GraphError as error:
+            raise NodeError(str(error)) from None
+    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
