@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentnb.spec.errors import brief
 from agentnb.spec.plan import Plan
-from agentnb.spec.record import SETTLED, NodeStatus, Record, Result
+from agentnb.spec.record import NodeStatus, Record, Result
 from agentnb.views.markup import duration, plain
 
 STALE = "stale"
@@ -32,6 +32,9 @@ class Mark(NamedTuple):
     reason: str = ""
 
 
+STALE_MARK = Mark(STALE, STALE, reason="This node, or one before it, was edited. The run redoes it when it goes on.")
+
+
 def marks(plan: Plan, record: Record | None, stale: Collection[str] = ()) -> dict[str, Mark]:
     """By the path of each node, and of each loop that has begun."""
     found: dict[str, Mark] = {}
@@ -39,7 +42,7 @@ def marks(plan: Plan, record: Record | None, stale: Collection[str] = ()) -> dic
         if record is None:
             found[path] = Mark()
         elif path in stale:
-            found[path] = Mark(STALE, STALE, reason="It, or a node before it, was edited after the run began.")
+            found[path] = STALE_MARK
         else:
             found[path] = mark_of(record, path)
         for loop in holder.loops:
@@ -68,8 +71,8 @@ def mark_of(record: Record, path: str) -> Mark:
     # Only a retry gives a reason to something that is still running.
     retries = [result.reason for result in each if result and result.reason and result.status is NodeStatus.RUNNING]
     note = ", ".join(_counted(counts, len(retries)))
-    done = sum(counts[settled] for settled in (*SETTLED, NodeStatus.FAILED))
-    return Mark(status.value, note, round(done / max(len(each), 1), 3), plain(brief(reason or [*retries, ""][0], 300)))
+    done = (counts[NodeStatus.COMPLETED] + counts[NodeStatus.FAILED]) / (len(each) - counts[NodeStatus.SKIPPED] or 1)
+    return Mark(status.value, note, round(done, 3), plain(brief(reason or next(iter(retries), ""), 300)))
 
 
 def _counted(counts: Counter[NodeStatus], retrying: int) -> Iterator[str]:

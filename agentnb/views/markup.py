@@ -26,6 +26,15 @@ def image(data: bytes, kind: str, description: str) -> str:
     return f'<img src="{source}" alt="{escape(description)}" style="max-width:100%;height:auto">'
 
 
+def scrolling(svg: str, description: str) -> str:
+    return f'<div style="max-height:640px;overflow:auto">{image(svg.encode(), "image/svg+xml", description)}</div>'
+
+
+def svg_bundle(svg: str, text: str) -> dict[str, str]:
+    """A picture in the forms that notebooks keep."""
+    return {"text/html": scrolling(svg, text), "image/svg+xml": svg, "text/plain": plain(text)}
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

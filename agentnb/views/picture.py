@@ -103,11 +103,12 @@ def badge(state: str, x: float, y: float) -> str:
 
 def _node(box: Box, place: Place, mark: Mark, focused: bool) -> str:
     assert box.node is not None
-    classes = ["node", mark.state, *["cluster"] * bool(box.inside), *["focus"] * focused]
+    traits = {"subgraph": box.can_open, "cluster": box.inside, "focus": focused}
+    classes = ["node", mark.state, *(name for name, holds in traits.items() if holds)]
     about = escape("\n".join(filter(None, [box.path, brief(box.node.description, 300)])))
     reason = f"\n{escape(mark.reason)}" if mark.reason else ""
     return (
-        f'<g class="{" ".join(classes)}" data-node="{escape(box.path)}"{" data-opens=" + chr(34) * 2 if box.can_open else ""}'
+        f'<g class="{" ".join(classes)}" data-node="{escape(box.path)}"'
         f' transform="translate({place.x:.0f} {place.y:.0f})"><title>{about}{reason}</title>'
         f'<rect class="box" width="{place.width:.0f}" height="{place.height:.0f}" rx="7"/>'
         f"{badge(mark.state, INDENT / 2, PADDING + 5)}{''.join(_texts(box, place, mark))}</g>"

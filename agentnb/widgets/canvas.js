@@ -1,7 +1,9 @@
 // Shows the SVG that the kernel drew and applies its marks. Text from a run only ever goes in as textContent.
 
 const SVG = "http://www.w3.org/2000/svg";
-const SMALLEST_AT_FIRST = 0.6;
+const SMALLEST_AT_FIRST = 0.7;
+const KEYS = { b: "breakpoint", o: "open", s: "Step", r: "Run", p: "Pause", x: "Stop" };
+const HINT = "Arrows select · B breakpoint · O open a subgraph · S step · R run · P pause · X stop · + − 0 zoom";
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function add(parent, tag, attributes = {}, text = "") {
@@ -114,7 +116,7 @@ function addHandles(node) {
   const flag = add(node, "g", { class: "flag", transform: `translate(${width - 44} -7)` });
   add(flag, "rect", { width: 36, height: 14, rx: 7 });
   add(flag, "text", { x: 18, y: 10.5 }, "next");
-  if (node.dataset.opens === undefined) return;
+  if (!node.classList.contains("subgraph")) return;
   const opener = add(node, "g", { class: "opener", transform: `translate(${width - 20} 9)`, "data-action": "open" });
   add(opener, "title", {}, "Open or close the subgraph (O)");
   add(opener, "rect", { width: 13, height: 13, rx: 3 });
@@ -157,7 +159,7 @@ function render({ model, el }) {
   for (const [key, text, name] of [["-", "−", "Zoom out"], ["+", "+", "Zoom in"], ["0", "Fit", "Fit"]]) {
     add(tools, "button", { "aria-label": name, title: `${name} (${key})` }, text).onclick = zooms[key];
   }
-  if (interactive) add(el, "div", { class: "hint" }, "Arrows: select · B: breakpoint · O: open a subgraph · + − 0: zoom");
+  if (interactive) add(el, "div", { class: "hint" }, HINT);
 
   let nodes, painted;
 
@@ -203,9 +205,9 @@ function render({ model, el }) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const key = event.key === "=" ? "+" : event.key;
     const selected = nodes.get(model.get("selected")) ?? nodes.values().next().value;
-    const action = { b: "breakpoint", o: "open" }[key.toLowerCase()];
+    const action = KEYS[key.toLowerCase()];
     if (key in zooms) zooms[key]();
-    else if (interactive && action) act(action, selected);
+    else if (interactive && action) event.repeat || act(action, selected);
     else if (interactive && key in DIRECTIONS) act("select", neighbour(nodes.values(), selected, DIRECTIONS[key]));
     else return;
     event.preventDefault();

@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 
 
 class Canvas(anywidget.AnyWidget):
-    """When `interactive`, it sends `select`, `breakpoint` and `open` messages, each with a `node`."""
+    """When `interactive`, it sends an `action` (`select`, `breakpoint`, `open`, or a button's name) with a `node`."""
 
     _esm = (_HERE / "canvas.js").read_text("utf-8")
     _css = picture.style() + (_HERE / "canvas.css").read_text("utf-8")
@@ -41,12 +41,12 @@ class Canvas(anywidget.AnyWidget):
         self._drawn: object = None
 
     def paint(self, scene: Scene, closed: Collection[str] = ()) -> None:
+        """All but the caption, whose estimate can take a second and so is best set afterwards."""
         with self.hold_sync():
             if self._drawn != (wanted := (scene.plan, frozenset(closed))):
                 self._drawn = wanted
                 self.svg = picture.draw(Diagram(scene.plan, closed), {}).inline()
             self.marks = {path: list(mark) for path, mark in scene.marks().items()}
-            self.caption = scene.caption
 
     def __repr__(self) -> str:
         return "<Canvas>"

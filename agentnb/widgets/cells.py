@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from agentnb import notebook
-from agentnb.views.markup import image
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 # After a restart JupyterLab puts an error in a widget's place. The snapshot is there to be seen instead.
-_HIDE_DEAD_WIDGET = "<style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .agentnb-snapshot):not(:has(.agentnb)){display:none}</style>"
+_HIDE_DEAD_WIDGET = """<style>
+.jp-OutputArea-child:has(+ .jp-OutputArea-child .agentnb-snapshot):not(:has(.agentnb)) { display: none }
+</style>"""
 _closers: dict[str, list[Callable[[], None]]] = defaultdict(list)
 
 
@@ -34,11 +35,6 @@ def close_with_cell(close: Callable[[], None]) -> None:
 def _before_cell(info: Any) -> None:
     for close in _closers.pop(info.cell_id, ()):
         close()
-
-
-def picture_bundle(svg: str, text: str) -> dict[str, str]:
-    html = f'<div style="max-height:640px;overflow:auto">{image(svg.encode(), "image/svg+xml", text)}</div>'
-    return {"text/html": html, "image/svg+xml": svg, "text/plain": text}
 
 
 def publish(bundle: dict[str, Any], **options: Any) -> Any:

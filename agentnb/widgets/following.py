@@ -37,6 +37,10 @@ class Follower:
         self._listen()
         self._request(urgent=True)
 
+    def keep_time(self) -> None:
+        """Paint once more in a while, for what changes without an event: a clock, or a node's prints."""
+        self._request(urgent=False)
+
     def close(self) -> None:
         self._closed = True
         self._unwatch()

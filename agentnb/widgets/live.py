@@ -37,6 +37,7 @@ class LivePicture:
         self._scene = Scene(graph, graph._last_run)
         self.canvas = Canvas()
         self.canvas.paint(self._scene)
+        self.canvas.caption = self._scene.caption
         self._snapshot = cells.Snapshot(self.canvas, self.canvas.token, self._scene.still())
         self._follower = Follower(graph, lambda: graph._last_run, self._paint)
         if graph._last_run:  # It may have moved on while the picture was made.
@@ -44,9 +45,9 @@ class LivePicture:
 
     def _paint(self) -> None:
         run = self._graph._last_run
-        if not self._scene.is_current(run):
-            self._scene = Scene(self._graph, run)
+        self._scene = self._scene.now(run)
         self.canvas.paint(self._scene)
+        self.canvas.caption = self._scene.caption
         if run is None or run.status is not RunStatus.RUNNING:
             self._snapshot.update(self._scene.still())
 

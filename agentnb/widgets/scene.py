@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from agentnb.engine.signatures import affected, changed, signatures
-from agentnb.spec.plan import Plan
 from agentnb.views.marks import Mark, marks
-from agentnb.views.markup import count, plain
+from agentnb.views.markup import count, svg_bundle
 from agentnb.views.picture import to_svg
-from agentnb.widgets.cells import picture_bundle
 
 if TYPE_CHECKING:
     from agentnb.graph import Graph
@@ -22,26 +22,32 @@ class Scene:
     def __init__(self, graph: Graph, run: Run | None) -> None:
         self.graph, self.run, self.plan = graph, run, graph.plan
         self.record = run._record if run else None
-        self._signatures = run._record.signatures if run else None
-        self.stale = _stale(self.plan, run) if run else set()
-        self.caption = f"{count(len(self.stale), 'node')} stale" if self.stale else ""
+        self._signatures = run._record.signatures if run else {}
+        edited = changed(self._signatures, signatures(self.plan, run._runner.options)) if run else set()
+        self.is_edited = bool(edited)
+        # A node that the run never knew is not stale, but pending.
+        self.stale = affected(self.plan, edited) & self._signatures.keys() if edited else set()
 
-    def is_current(self, run: Run | None) -> bool:
+    def now(self, run: Run | None) -> Scene:
+        """This scene, or a new one if it is out of date."""
         same_run = run is self.run and (run is None or run._record.signatures is self._signatures)
-        return same_run and self.graph.plan is self.plan
+        return self if same_run and self.graph.plan is self.plan else Scene(self.graph, run)
 
     def marks(self) -> dict[str, Mark]:
         return marks(self.plan, self.record, self.stale)
 
+    @cached_property
+    def caption(self) -> str:
+        """What an edit will cost."""
+        if not self.stale:
+            return ""
+        if self.run is not self.graph._last_run or not find_spec("agentnb.evaluation.estimating"):
+            return f"{count(len(self.stale), 'node')} stale"
+        from agentnb.evaluation.estimating import caption
+
+        return caption(self.graph)
+
     def still(self, focus: str | None = None) -> dict[str, str]:
         svg = to_svg(self.plan, self.record, stale=self.stale, caption=self.caption, focus=focus)
         text = f"<Graph {self.graph.name!r}: {count(len(self.plan.nodes), 'node')}>" if focus else repr(self.graph)
-        return picture_bundle(svg, plain(text))
-
-
-def _stale(plan: Plan, run: Run) -> set[str]:
-    """A node that the run never knew is not stale, but pending."""
-    known = run._record.signatures
-    if plan is run._plan:
-        return set()
-    return affected(plan, changed(known, signatures(plan, run._runner.options))) & known.keys()
+        return svg_bundle(svg, text)

@@ -1,0 +1,105 @@
+"""Model calls, tool calls and recalled passages as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from agentnb.spec.record import Address, Call, Record, Result, ToolCall
+from agentnb.spec.values import as_picture
+from agentnb.views.markup import count, duration, escape, image
+from agentnb.views.paging import whole_text
+from agentnb.views.totals import dollars
+
+MOST_CALLS = 20
+_MOST_OPEN = 3
+
+
+def block(label: str, content: Any, kind: str = "") -> str:
+    """Anything, in full, under a label."""
+    if picture := as_picture(content):
+        body = image(picture.png, "image/png", label)
+    else:
+        body = f'<pre tabindex="0">{escape(whole_text(content))}</pre>'
+    return f'<div class="turn {kind}"><div class="who">{escape(label)}</div>{body}</div>'
+
+
+def messages(turns: Sequence[Mapping[str, Any]]) -> str:
+    """Examples and earlier turns are folded, so that the last message is in sight."""
+    blocks = [
+        block(str(turn.get("role")), turn.get("content") or "") * bool(turn.get("content") or "tool_calls" not in turn)
+        + _requested(turn.get("tool_calls"))
+        for turn in turns
+    ]
+    if len(blocks) <= _MOST_OPEN:
+        return "".join(blocks)
+    folded = f"<summary>{count(len(blocks) - 1, 'earlier message')}</summary>{''.join(blocks[:-1])}"
+    return f"<details>{folded}</details>{blocks[-1]}"
+
+
+def _requested(tool_calls: Iterable[Mapping[str, Any]] | None) -> str:
+    functions = (each.get("function", each) for each in tool_calls or ())
+    return "".join(block(f"asks for {each.get('name')}", each.get("arguments"), "reply") for each in functions)
+
+
+def model_call(call: Call) -> str:
+    known = call.input_tokens is not None and call.output_tokens is not None
+    tokens = f"{call.input_tokens:,} in, {call.output_tokens:,} out" if known else "tokens unknown"
+    facts = [call.model, tokens, *(["reused"] if call.cached else [dollars(call.price), duration(call.seconds)])]
+    parts = [_heading(facts), messages(call.messages)]
+    parts += (block(f"retry {number}", reason, "bad") for number, reason in enumerate(call.retries or (), 1))
+    parts += [block("reply", call.reply, "reply")] * bool(call.reply) + [_requested(call.tool_calls)]
+    parts += [block("error", call.error, "bad")] * bool(call.error)
+    return "".join(parts)
+
+
+def tool_call(call: ToolCall) -> str:
+    outcome = block("error", call.error, "bad") if call.error else block("result", call.result, "reply")
+    facts = [f"tool {call.tool}", call.origin or duration(call.seconds)]
+    return _heading(facts) + block("arguments", call.arguments) + outcome
+
+
+def passages(result: Result) -> str:
+    found = result.detail("recalled") or ()
+    blocks = (
+        block(" · ".join(filter(None, [f"score {each['score']:.2f}", each.get("source")])), each["text"])
+        for each in found
+    )
+    return _heading([f"{count(len(found), 'passage')} recalled"]) + "".join(blocks) if found else ""
+
+
+def log(result: Result, told: str = "") -> str:
+    """What it printed and what went wrong, apart from an error that was `told` already."""
+    parts = [block("printed", prints)] if (prints := result.detail("prints")) else []
+    parts += (block(f"retry {number}", why, "bad") for number, why in enumerate(result.detail("retries", ()), 1))
+    if traceback := result.detail("traceback"):
+        parts.append(block("traceback", traceback, "bad"))
+    elif result.reason and result.reason != told:
+        parts.append(block(result.status.value, result.reason, "bad" if result.status == "failed" else ""))
+    return "".join(parts)
+
+
+def stream(result: Result) -> str:
+    return block("reply, so far", text, "reply") if (text := result.detail("stream")) else ""
+
+
+def story(record: Record, address: Address) -> str:
+    """Everything that happened at one address, in order."""
+    return "".join(_story(record, address))
+
+
+def _story(record: Record, address: Address) -> Iterator[str]:
+    result = record.at(address)
+    if result:
+        yield passages(result)
+    events: list[Call | ToolCall] = [*record.calls, *record.tool_calls]
+    own = sorted((each for each in events if address.contains(each.address)), key=lambda each: each.started)
+    if len(own) > MOST_CALLS:
+        yield _heading([f"The last {MOST_CALLS} of {len(own):,} calls"])
+    yield from (model_call(each) if isinstance(each, Call) else tool_call(each) for each in own[-MOST_CALLS:])
+    if result:
+        yield stream(result) + log(result, own[-1].error if own else "")
+
+
+def _heading(facts: list[str]) -> str:
+    return f'<div class="facts">{escape(" · ".join(facts))}</div>'

@@ -1,0 +1,118 @@
+// Draws the page that the kernel sent. Every cell goes in as textContent.
+
+const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+const TYPING_MS = 200;
+const LONG = 24; // Columns with more characters than this share the room that the others leave.
+
+function add(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+const number = (value) => value.toLocaleString("en");
+
+function range({ first, rows, found, total, hiddenColumns }) {
+  const noun = `${number(found)} ${found === 1 ? "row" : "rows"}`;
+  const shown = rows.length < found ? `${number(first + 1)}–${number(first + rows.length)} of ${noun}` : noun;
+  const notes = [found < total && `filtered from ${number(total)}`, hiddenColumns && `${hiddenColumns} more columns`];
+  return [shown, ...notes].filter(Boolean).join(", ");
+}
+
+function render({ model, el }) {
+  el.classList.add("agentnb-grid");
+  const page = () => model.get("page");
+  const send = (action, more) => model.send({ action, edition: page().edition, ...more });
+  const ask = (query) => send("query", { query });
+
+  const controls = add(el, "div", { className: "controls" });
+  const filter = add(controls, "input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
+  const failedLabel = add(controls, "label");
+  const failed = add(failedLabel, "input", { type: "checkbox", onchange: () => ask({ failed_only: failed.checked }) });
+  failedLabel.append("Failed rows only");
+  const count = add(controls, "span", { className: "range" });
+  const turners = [
+    ["«", "First page", () => 0],
+    ["‹", "Previous page", () => page().first - page().size],
+    ["›", "Next page", () => page().first + page().size],
+    ["»", "Last page", () => page().found],
+  ].map(([textContent, ariaLabel, first]) =>
+    add(controls, "button", { textContent, ariaLabel, onclick: () => send("turn", { first: first() }) }),
+  );
+  add(controls, "button", { textContent: "Download CSV", className: "act", onclick: () => send("download") });
+  const table = add(add(el, "div", { className: "sheet" }), "table", { tabIndex: 0, role: "grid" });
+  const code = add(el, "code", { className: "code", title: "The Python that gives this table", tabIndex: 0 });
+
+  let typing;
+  filter.oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(() => ask({ text: filter.value }), TYPING_MS);
+  };
+
+  function drawHead({ columns, query, actions }) {
+    const line = add(add(table, "thead"), "tr");
+    add(line, "th");
+    columns.forEach(({ name, type, numeric }, column) => {
+      const order = query.sort !== column ? "none" : query.descending ? "descending" : "ascending";
+      const next = { sort: order === "descending" ? null : column, descending: order === "ascending" };
+      const cell = add(line, "th", { ariaSort: order, className: numeric ? "numeric" : "" });
+      add(cell, "button", { textContent: name, title: `${type}. Click to sort`, onclick: () => ask(next) });
+    });
+    if (actions.length) add(line, "th");
+  }
+
+  function drawRow(body, { position, label, cells, status, glyph, tag }, { columns, picked, actions }) {
+    const line = add(body, "tr", { className: status ?? "", ariaSelected: picked?.[0] === position });
+    const head = add(line, "th");
+    if (status) add(head, "span", { className: `badge ${status}`, textContent: glyph, title: status });
+    head.append(label ?? "");
+    if (tag) add(head, "span", { className: "tag", textContent: tag });
+    cells.forEach((text, column) => {
+      const cell = add(line, "td", { textContent: text, onclick: () => send("pick", { row: position, column }) });
+      cell.classList.toggle("numeric", columns[column].numeric);
+      cell.classList.toggle("long", text?.length > LONG);
+      cell.classList.toggle("gap", text === null);
+      cell.classList.toggle("picked", picked?.[0] === position && picked[1] === column);
+    });
+    const buttons = actions.length && add(line, "td", { className: "actions" });
+    for (const action of actions) {
+      add(buttons, "button", { textContent: action, className: "act", onclick: () => send(action, { row: position }) });
+    }
+  }
+
+  function draw() {
+    const shown = page();
+    if (!shown.rows) return;
+    if (document.activeElement !== filter) filter.value = shown.query.text;
+    failed.checked = shown.query.failed_only;
+    failedLabel.hidden = !shown.canFail;
+    count.textContent = range(shown);
+    turners.forEach((button, index) => {
+      button.hidden = shown.found <= shown.size;
+      button.ariaDisabled = index < 2 ? shown.first === 0 : shown.first + shown.size >= shown.found;
+    });
+    code.textContent = shown.code;
+
+    const focused = [...table.querySelectorAll("button")].indexOf(document.activeElement);
+    table.replaceChildren();
+    drawHead(shown);
+    const body = add(table, "tbody");
+    for (const row of shown.rows) drawRow(body, row, shown);
+    if (focused >= 0) (table.querySelectorAll("button")[focused] ?? table).focus({ preventScroll: true });
+    if (document.activeElement === table) table.querySelector(".picked")?.scrollIntoView({ block: "nearest" });
+  }
+
+  table.onkeydown = (event) => {
+    const { rows, columns, picked } = page();
+    if (!(event.key in MOVES) || !rows.length) return;
+    event.preventDefault();
+    const [down, right] = MOVES[event.key];
+    const at = rows.findIndex((row) => row.position === picked?.[0]);
+    const within = (value, length) => Math.max(0, Math.min(value, length - 1));
+    const column = at < 0 ? 0 : within(picked[1] + right, columns.length);
+    send("pick", { row: rows[within(at + down, rows.length)].position, column });
+  };
+
+  model.on("change:page", draw);
+  draw();
+}
+
+export default { render };

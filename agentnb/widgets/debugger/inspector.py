@@ -1,0 +1,150 @@
+"""The selected node: how it stands, what can be done to it, and its tabs."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+from agentnb.engine.locating import Position
+from agentnb.spec.errors import AgentnbError, GraphError
+from agentnb.spec.record import NodeStatus, RunStatus
+from agentnb.views import frames
+from agentnb.views.marks import STALE, STALE_MARK, mark_of
+from agentnb.views.markup import escape
+from agentnb.widgets.debugger import parts, tabs
+from agentnb.widgets.debugger.desk import Content, Desk
+from agentnb.widgets.debugger.session import Session, explain
+from agentnb.widgets.debugger.spot import Spot
+from agentnb.widgets.scene import Scene
+
+if TYPE_CHECKING:
+    from agentnb.run import Run
+
+
+class Inspector:
+    """The kernel's thread and the painter's both come here, one at a time."""
+
+    def __init__(self, session: Session, page: parts.Page, toggle_breakpoint: Callable[[str], None]) -> None:
+        self._session = session
+        self._lock = threading.RLock()
+        self._spot: Spot | None = None
+        self._chosen_tab: str | None = None
+        self._shown: object = None
+        self._painting = False
+
+        self._title, self._about = parts.text("title"), parts.text()
+        self._breakpoint = parts.button(
+            "Breakpoint", lambda: self._spot and toggle_breakpoint(self._spot.path), "Pause before this node", "toggle"
+        )
+        self._again = self._button("Run from here", lambda run, path: run.rerun(path), "run.rerun(node)")
+        self._retry = self._button("Retry failed rows", lambda run, path: run.retry(path), "run.retry(node)")
+        self._tabs = parts.styled(w.ToggleButtons(), "tabs")
+        self._row = parts.styled(w.Text(description="Row", placeholder="any", continuous_update=False), "picker")
+        self._pass = parts.styled(w.Dropdown(description="Pass"), "picker")
+        self.desk = Desk(session, page, self._picked)
+        head = parts.row(self._title, self._retry, self._again, self._breakpoint, classes="head")
+        strip = parts.row(self._tabs, self._row, self._pass, classes="strip")
+        self.widget = parts.styled(w.VBox([head, self._about, strip, self.desk.widget]), "inspector")
+        for control in (self._tabs, self._row, self._pass):
+            control.observe(self._chose, "value")
+
+    def _button(self, name: str, change: Callable[[Run, str], Run], code: str) -> w.Button:
+        def act() -> None:
+            if spot := self._spot:
+                self._session.drive(lambda: change(spot.run, spot.path).resume())
+
+        return parts.button(name, act, f"{code}, then run.resume()")
+
+    def _chose(self, change: Any) -> None:
+        with self._lock:
+            if self._painting or not (spot := self._spot):
+                return
+            if change.owner is self._tabs:
+                self._chosen_tab = change.new
+            self.desk.editor.close()
+            self.paint(spot.scene, spot.path, spot.spelling)
+
+    def _picked(self) -> None:
+        with self._lock:
+            self.desk.editor.close()
+            self.desk.show_detail()
+
+    def forget_tab(self) -> None:
+        self._chosen_tab = None
+
+    def paint(self, scene: Scene, path: str | None, spelling: str) -> None:
+        with self._lock:
+            parts.reveal(self.widget, scene.run and path)
+            if scene.run is None or path is None:
+                return
+            mark = STALE_MARK if path in scene.stale else mark_of(scene.run._record, path)
+            self._painting = True
+            try:
+                self._paint(Spot(scene, scene.run, spelling, path, mark))
+            finally:
+                self._painting = False
+
+    def _paint(self, spot: Spot) -> None:
+        if not self._spot or (self._spot.run, self._spot.path) != (spot.run, spot.path):
+            self._row.value, self._pass.options, self.desk.opened_input = "", [], None
+            self.desk.editor.close()
+        self._spot = spot
+        known = spot.path in spot.run._record.signatures
+        self._paint_head(spot, known)
+        offered = tabs.offered(spot) if known else ["Output"]
+        tab = (
+            self._chosen_tab if self._chosen_tab in offered else tabs.most_telling(spot, offered) if known else "Output"
+        )
+        _offer(self._tabs, offered, tab)
+        self._paint_pickers(spot, tab, known)
+        # While a run is busy elsewhere, this node's table is left as it is.
+        shown = spot.run, spot.path, spot.mark, tab, self._row.value, self._pass.value, self.desk.opened_input
+        settled = spot.mark.state != NodeStatus.RUNNING and tab != "Timeline"
+        if shown == self._shown and settled and spot.run.status is RunStatus.RUNNING:
+            return
+        self._shown = shown
+        try:
+            if not known:
+                raise GraphError("This node is newer than the run. Step or Run takes it up.")
+            row = _position(self._row.value) if tab in tabs.BY_ROW else None
+            self.desk.show(tabs.TABS[tab](replace(spot, row=row, iteration=self._pass.value or None), self.desk))
+        except Exception as error:  # Such as a value whose repr fails. The other tabs still work.
+            self.desk.show(Content(parts.notice(explain(error), "" if isinstance(error, AgentnbError) else "bad")))
+
+    def _paint_head(self, spot: Spot, known: bool) -> None:
+        node, mark, record = spot.scene.plan.find(spot.path)[1], spot.mark, spot.run._record
+        facts = " · ".join(dict.fromkeys(filter(None, [node.kind, mark.state, mark.note])))
+        self._title.value = f"{parts.badge(mark.state)}<b>{escape(spot.path)}</b> <span>{escape(facts)}</span>"
+        kind = {NodeStatus.FAILED.value: "bad", STALE: "warning", NodeStatus.RUNNING.value: "warning"}
+        # The toolbar has already said why the run rests.
+        reason = "" if mark.state == NodeStatus.WAITING or mark.reason[:80] in spot.run.reason else mark.reason
+        self._about.value = parts.notice(node.description) + parts.notice(reason, kind.get(mark.state, ""))
+        mapped = [rows for address in record.results.get(spot.path, {}).copy() if (rows := record.rows.get(address))]
+        busy = self._session.is_busy
+        parts.reveal(self._retry, known and not busy and any(rows.counts()[NodeStatus.FAILED] for rows in mapped))
+        self._again.disabled = busy or not known or record.status_of(spot.path) is NodeStatus.PENDING
+        (self._breakpoint.add_class if spot.path in spot.run.breakpoints else self._breakpoint.remove_class)("on")
+
+    def _paint_pickers(self, spot: Spot, tab: str, known: bool) -> None:
+        passes = sorted({address.passes for address in spot.run._record.results.get(spot.path, {}).copy()} - {()})
+        options = [("last", 0), *((" › ".join(map(str, each)), frames.position(each)) for each in passes)]
+        _offer(self._pass, options, self._pass.value if self._pass.value in dict(options).values() else 0)
+        parts.reveal(self._pass, passes and tab in tabs.BY_PASS and not (tab == "Calls" and spot.has_rows))
+        parts.reveal(self._row, known and spot.has_rows and tab in tabs.BY_ROW)
+
+
+def _offer(control: Any, options: list[Any], value: Any) -> None:
+    if list(control.options) != options:
+        control.options = options
+    control.value = value
+
+
+def _position(typed: str) -> Position:
+    if not re.fullmatch(r"[\d\s,()]*", typed):
+        raise GraphError(f"A row is a position from 0, such as 3, not {typed!r}.")
+    return frames.position(tuple(map(int, re.findall(r"\d+", typed))))

@@ -1,0 +1,170 @@
+"""The debugger as one widget: the toolbar, the graph and the inspector, kept in step with the run."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+from agentnb.spec.record import NodeStatus, RunStatus
+from agentnb.views.report import overview
+from agentnb.widgets import cells
+from agentnb.widgets.canvas import Canvas
+from agentnb.widgets.debugger import parts
+from agentnb.widgets.debugger.form import InputForm
+from agentnb.widgets.debugger.inspector import Inspector
+from agentnb.widgets.debugger.session import Session
+from agentnb.widgets.debugger.toolbar import Toolbar
+from agentnb.widgets.following import Follower
+from agentnb.widgets.scene import Scene
+
+if TYPE_CHECKING:
+    from agentnb.run import Run
+
+
+class Debugger(w.VBox):  # type: ignore[misc]
+    """Get one from `Graph.debug` or `Run.debug`."""
+
+    def __init__(self, session: Session) -> None:
+        self._followers: list[Follower] = []
+        self._session, page = session, parts.Page()
+        self._scene = Scene(session.graph, session.run)
+        self._closed_subgraphs: frozenset[str] = frozenset()
+        self._selected: str | None = None
+        self._stays = False
+        """Whether the selection is the user's, and so outlasts a rest at which nothing needs attention."""
+        self._last_rest: object = None
+        self._snapshots: list[cells.Snapshot] = []
+        self._lock = threading.Lock()
+
+        self._toolbar = Toolbar(session, page, self._choose)
+        self._form = InputForm(session)
+        self._canvas = Canvas(interactive=True)
+        self._canvas.on_msg(lambda _, message, buffers: self._hear(message["action"], message["node"]))
+        self._inspector = Inspector(session, page, self._toggle_breakpoint)
+        below = self._toolbar.notice, self._form.widget, self._inspector.widget
+        super().__init__([page, self._toolbar.widget, self._canvas, *below])
+        parts.styled(self, "agentnb", "agentnb-debugger")
+
+        self._paint_graph()
+        self._paint_inspector()
+        # Two painters, so that a large table never holds up the picture.
+        paints = self._paint_graph, self._paint_inspector
+        self._followers = [Follower(session.graph, lambda: session.run, paint) for paint in paints]
+        session.on_change = self._repaint
+        self._repaint()
+        cells.close_with_cell(self.close)
+
+    @property
+    def run(self) -> Run | None:
+        """The run on show. It is `None` while the form asks for inputs, and a new one after Restart."""
+        return self._session.run
+
+    def select(self, node: str) -> None:
+        """Show a node in the inspector, as a click on it does."""
+        self._session.graph.plan.find(node)
+        self._choose(node)
+
+    def close(self) -> None:
+        """Stop listening, and leave the snapshot in view. The run is left as it is."""
+        while self._followers:
+            self._followers.pop().close()
+        if self.comm:
+            parts.close_all(self)
+
+    def __repr__(self) -> str:
+        return f"<Debugger of {self.run or self._session.graph!r}>"
+
+    def _ipython_display_(self) -> None:
+        if self.comm:
+            self._snapshots.append(cells.Snapshot(self, self._canvas.token, self._still()))
+        else:
+            cells.publish(self._still())
+
+    def _still(self) -> dict[str, str]:
+        scene = self._scene
+        if scene.record is None:
+            return scene.still()
+        return {"text/html": overview(scene.plan, scene.record, scene.stale), "text/plain": repr(self)}
+
+    # What the user does.
+
+    def _hear(self, action: str, node: Any) -> None:
+        if action == "select":
+            self._choose(node)
+        elif action == "breakpoint":
+            self._toggle_breakpoint(node)
+        elif action == "open":
+            self._closed_subgraphs ^= {node}
+            self._choose(node)
+        else:
+            self._toolbar.buttons[action].click()
+
+    def _choose(self, node: str | None) -> None:
+        self._selected, self._stays = node or self._selected, True
+        self._repaint()
+
+    def _toggle_breakpoint(self, node: str) -> None:
+        if self.run:
+            self.run.breakpoints.symmetric_difference_update({node})
+        self._repaint()
+
+    # Painting.
+
+    def _repaint(self) -> None:
+        for follower in list(self._followers):
+            follower.look_again()
+
+    def _look(self) -> tuple[Scene, str | None]:
+        """The scene and the selected node, which moves to what needs attention whenever the run comes to rest."""
+        with self._lock:
+            scene = self._scene = self._scene.now(run := self.run)
+            paths = [path for path, _, _ in scene.plan.walk()]
+            if run and run.status is not RunStatus.RUNNING and (rest := (run, run._record.seconds)) != self._last_rest:
+                self._last_rest = rest
+                if urgent := _needing_attention(run, paths):
+                    self._selected = urgent
+                    self._inspector.forget_tab()
+                elif not self._stays:
+                    self._selected = run.next or next(reversed(scene.plan.ends), None)
+            if self._selected not in paths:
+                self._selected = next(iter(paths), None)
+            return scene, self._selected
+
+    def _paint_graph(self) -> None:
+        scene, selected = self._look()
+        run, canvas = scene.run, self._canvas
+        running = run is not None and run.status is RunStatus.RUNNING
+        upcoming = run.next if run and not running else None
+        with canvas.hold_sync():
+            canvas.selected = selected or "" if run else ""
+            canvas.upcoming = "" if scene.is_edited else upcoming or ""
+            canvas.breakpoints = sorted(run.breakpoints) if run else []
+            canvas.paint(scene, self._closed_subgraphs)
+        self._toolbar.paint(scene, upcoming)
+        self._form.paint()
+        canvas.caption = scene.caption
+        if running:
+            for follower in list(self._followers):
+                follower.keep_time()
+
+    def _paint_inspector(self) -> None:
+        scene, selected = self._look()
+        self._inspector.paint(scene, selected, self._session.spelling(self))
+        if self._snapshots and not self._session.is_busy:
+            still = self._still()
+            for snapshot in self._snapshots:
+                snapshot.update(still)
+
+
+def _needing_attention(run: Run, paths: list[str]) -> str | None:
+    for path in run.breakpoints:
+        if run.reason == f"At the breakpoint before {path!r}.":
+            return path
+    for wanted in (NodeStatus.FAILED, NodeStatus.WAITING):
+        found = [path for path in paths if run._record.status_of(path) is wanted]
+        if found and run.status is not RunStatus.COMPLETED and (run.reason or not run.next):
+            # The innermost, since a subgraph only passes on what happened inside it.
+            return max(found, key=lambda path: path.count("."))
+    return None
