@@ -10,6 +10,7 @@ def own_folder(tmp_path, monkeypatch):
     for name in ("AGENTNB_HOME", "AGENTNB_MODEL", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("AGENTNB_CREDENTIALS", str(tmp_path / "home" / "credentials.json"))
 
 
 @pytest.fixture
