@@ -38,10 +38,10 @@ def answer_to(context: Context, question: str, lasting: bool = True) -> dict[str
 
 def permission(context: Context, question: str, lasting: bool) -> dict[str, Any]:
     """`answer_to`, for a question that comes up in the middle of a node and is no part of its value."""
-    origin = context.result.origin
+    origin, open_question = context.result.origin, context.result.detail("question")
     answer = answer_to(context, question, lasting)
     context.result.origin = origin
-    context.note(question=None)
+    context.note(question=open_question)
     return answer
 
 

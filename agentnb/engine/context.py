@@ -15,11 +15,11 @@ from agentnb.engine.signals import Halted
 from agentnb.engine.threads import in_thread
 from agentnb.models.backend import Message
 from agentnb.models.model import Model
+from agentnb.spec import tags
 from agentnb.spec.errors import NodeError
 from agentnb.spec.node import Container, Node
 from agentnb.spec.outputs import Outputs
 from agentnb.spec.record import Address, Result
-from agentnb.spec.templates import template
 from agentnb.spec.workflow import Workflow
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Context:
         return self.workflow.trusts(self.node)
 
     def render(self, source: str) -> str:
-        return template(source).render(self.values)
+        return tags.render(source, self.values)
 
     def note(self, **details: Any) -> None:
         """Keep JSON data with the result, for the inspector."""
@@ -112,7 +112,8 @@ class Context:
         `tools` is returned unread.
         """
         chosen = self.drive.options.model_for(self.frame.plan, model)
-        return await self.drive.calls.chat(self, chosen, messages, outputs, tools, parse)
+        payer = self.drive.host or self
+        return await payer.drive.calls.chat(payer, chosen, messages, outputs, tools, parse)
 
     def approval(self, question: str) -> dict[str, Any]:
         """The person's answer. Until there is one, this leaves the node waiting."""

@@ -14,7 +14,7 @@ from agentnb.engine.capture import describe
 from agentnb.engine.context import Context
 from agentnb.engine.effects import Effect, Entry
 from agentnb.engine.operations import RESULT_BYTES, Operation, ToolError, as_json, oversized
-from agentnb.engine.signals import Waiting
+from agentnb.engine.signals import Skipped, Waiting
 from agentnb.spec import codec
 from agentnb.spec.errors import FatalError, NodeError, brief
 from agentnb.spec.record import ToolCall
@@ -42,6 +42,7 @@ async def call_tools(
     A tool's own error, wrong arguments and a rejection come back as `ToolCall.error`. A tool that hangs, breaks
     down or gives too much raises `NodeError`, once the others have ended.
     """
+    context = context.drive.host or context
     context.checkpoint()
     calls = [_Call(context, operation, arguments, repeat) for operation, arguments in wanted]
     for call in calls:  # In turn, so that a person has one question at a time and nothing runs meanwhile.
@@ -53,11 +54,14 @@ async def call_tools(
 
 
 async def call_tool(context: Context, operation: Operation, arguments: Any, *, repeat: bool = False) -> ToolCall:
-    """One call, whose error is raised."""
+    """One call, whose error is raised. A rejection skips the node."""
     (call,) = await call_tools(context, [(operation, arguments)], repeat=repeat)
+    if call.error.startswith(REJECTED):
+        raise Skipped(f"its call of {call.tool} was rejected")
     if call.error:
         forget_errors(context)
-        raise ToolError(f"{call.tool}: {call.error}")
+        again = f"\n{_not_again(context)}" if call.origin == "already done" else ""
+        raise ToolError(f"{call.tool}: {call.error}{again}")
     return call
 
 
@@ -124,16 +128,15 @@ class _Call:
         assert stand_in is not None
         try:
             self._settle(stand_in.tool_result(self._context, self.record.tool, self.record.arguments))
-        except ToolError as error:
+        except FatalError:
+            raise
+        except NodeError as error:
             self._settle(error=str(error))
 
     def _already_done(self, entry: Entry) -> None:
         context = self._context
         if entry.error:
-            context.warn(
-                f"{self.record.tool} failed earlier and may still have taken effect, so it was not called again. "
-                f"To call it again: {self._remedy('rerun')}."
-            )
+            context.warn(f"{self.record.tool} failed earlier. {_not_again(context)}")
         elif entry.run == context.drive.record.id and not self._repeat:
             context.warn(
                 f"Node {context.address.node!r} asked for {self.record.tool} with arguments that this run had "
@@ -194,17 +197,12 @@ class _Call:
         context = self._context
         advice = (
             f"{self.record.tool} was under way when it was cut off, so it may or may not have happened. Find out, "
-            f"then {self._remedy('rerun')} to do it again, or {self._remedy('set', ', value')} to go on without"
+            f"then {_remedy(context, 'rerun')} to do it again, or {_remedy(context, 'set', ', value')} to go on without"
         )
         if effect.key in self._in_doubt:  # This is one of the node's own retries.
             raise NodeError(f"{advice}.")
         context.note(in_doubt=[*self._in_doubt, effect.key])
         raise Waiting(advice)
-
-    def _remedy(self, method: str, more: str = "") -> str:
-        node, rows, _ = self._context.address
-        row = f", row={rows[0] if len(rows) == 1 else rows}" if rows else ""
-        return f"run.{method}({node!r}{more}{row})"
 
     async def _perform(self) -> None:
         drive, effect = self._context.drive, self._effect
@@ -241,6 +239,16 @@ class _Call:
                 self._context.note(traceback=traceback)
             raise ToolError(reason) from error
         return await self._context.blocking(_storable, result, operation.name)
+
+
+def _remedy(context: Context, method: str, more: str = "") -> str:
+    node, rows, _ = context.address
+    row = f", row={rows[0] if len(rows) == 1 else rows}" if rows else ""
+    return f"run.{method}({node!r}{more}{row})"
+
+
+def _not_again(context: Context) -> str:
+    return f"It may still have taken effect, so it is called again only after {_remedy(context, 'rerun')}."
 
 
 def _storable(value: Any, result_of: str | None = None) -> Any:

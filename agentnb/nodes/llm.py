@@ -102,6 +102,10 @@ class LLM(Answering):
             {"role": "user", "content": tags.render(self.prompt, values)},
         ]
 
+    def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message]:
+        """The first request, without what `recall` adds."""
+        return self.messages(self.prepare(values), agent_in(workflow, self.agent))
+
     def _example_turns(self, values: dict[str, Any]) -> list[Message]:
         examples = values[self.examples] if isinstance(self.examples, str) else self.examples
         records = rows_of(examples) if is_table(examples) else examples

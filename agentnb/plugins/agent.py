@@ -178,7 +178,7 @@ class Agent(Resource):
         wishes = [
             *(self.model.needs_trust() if self.model else ()),
             *(f"runs the Python function {name!r}" for name in self.functions),
-            *(f"has the plugin {plugin.name!r}, which {plugin.reach()}" for plugin in self.plugins),
+            *(f"has the plugin {plugin.name!r}, which {plugin.reach()}{_signed(plugin)}" for plugin in self.plugins),
         ]
         return (f"The agent {self.name!r} {wish}" for wish in wishes)
 
@@ -203,14 +203,10 @@ class Agent(Resource):
         ]
         for plugin in self.plugins:
             if only is None or only.partition(".")[0] == plugin.name:
-                offered = await plugin.connect(context, self.approve, self.effects)
-                known = [each.name for each in offered]
-                for tool in (only, *self.tools, *self.approve, *self.effects):
-                    if isinstance(tool, str) and tool.startswith(f"{plugin.name}.") and tool not in known:
-                        raise FatalError(f"There is no operation {tool!r}.{suggest(tool, known)}")
-                found += (
-                    each for each in offered if self._offers(each.name) and only in (None, plugin.name, each.name)
-                )
+                offered = [each for each in await plugin.connect(context, self) if self._offers(each.name)]
+                found += (each for each in offered if only in (None, plugin.name, each.name))
+                if only and not found:
+                    raise FatalError(f"There is no operation {only!r}.{suggest(only, (each.name for each in offered))}")
         return found
 
     def _offers(self, operation: str) -> bool:
@@ -231,6 +227,11 @@ class Agent(Resource):
                 code.function, code.name, approve=approve, effects=effects, timeout=self.timeout, version=version
             )
         return made
+
+
+def _signed(plugin: Plugin) -> str:
+    secret = plugin.auth and (getattr(plugin.auth, "env", None) or plugin.auth.asks_for or "your OAuth sign-in")
+    return f", using {secret}" if secret else ""
 
 
 def _check_reference(given: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from agentnb.engine.context import Context
 from agentnb.engine.operations import Operation, as_json
-from agentnb.models.backend import Message
 from agentnb.models.model import Model
 from agentnb.models.structured import read_outputs
+from agentnb.plugins.loop import framed
 from agentnb.spec.errors import brief
 from agentnb.spec.outputs import Outputs
 from agentnb.spec.schemas import Schema
@@ -24,7 +24,7 @@ async def choose(
     by_name = {each.name: each for each in offered}
     shape = Outputs({"tool": list(by_name)})
     listed = "".join(f"\n- {each.name}: {brief(each.description, 200)}" for each in offered)
-    messages = _messages(task, system, f"Choose the tool for the user's task:{listed}", shape.instruction)
+    messages = framed(task, system, f"Choose the tool for the user's task:{listed}", shape.instruction)
     return by_name[(await context.chat(messages, model=model, outputs=shape)).value["tool"]]
 
 
@@ -50,14 +50,10 @@ async def fill_in(
 
     purpose = f"Give the arguments with which the tool {operation.name} does the user's task. {operation.description}"
     fixed = f"Already set: {brief(json.dumps(as_json(given), ensure_ascii=False), 2000)}" if given else ""
-    messages = _messages(task, system, purpose, fixed, shape.instruction)
+    messages = framed(task, system, purpose, fixed, shape.instruction)
     arguments: dict[str, Any] = (await context.chat(messages, model=model, outputs=shape, parse=parse)).value
     return arguments
 
 
 def _or_null(field: Schema) -> Schema:
     return {"anyOf": [field, {"type": "null"}]}
-
-
-def _messages(task: str, *system: str) -> list[Message]:
-    return [{"role": "system", "content": "\n\n".join(filter(None, system))}, {"role": "user", "content": task}]

@@ -58,6 +58,11 @@ async def converse(
         raise
 
 
+def framed(prompt: str, *system: str) -> list[Message]:
+    instructions = "\n\n".join(filter(None, system))
+    return [{"role": "system", "content": instructions}] * bool(instructions) + [{"role": "user", "content": prompt}]
+
+
 def _by_wire_name(tools: Sequence[Operation]) -> dict[str, Operation]:
     """Servers take only letters, digits, `_` and `-` in a name, and at most 64."""
     found: dict[str, Operation] = {}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from os import PathLike
-from typing import Annotated, Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
@@ -18,10 +18,13 @@ from agentnb.engine.operations import TIMEOUT, Operation
 from agentnb.plugins.auth import Auth, AuthField
 from agentnb.plugins.functions import from_function
 from agentnb.spec.code import Code, Parameters
-from agentnb.spec.codec import digest_text
 from agentnb.spec.definition import Definition
 from agentnb.spec.errors import FatalError, GraphError, suggest
 from agentnb.spec.workflow import Workflow
+
+if TYPE_CHECKING:
+    from agentnb.plugins.agent import Agent
+    from agentnb.plugins.consent import Consent
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,6 +37,9 @@ def _tool_names(given: Any) -> Any:
 
 
 ToolNames = Annotated[tuple[str, ...], BeforeValidator(_tool_names)]
+PathText = Annotated[
+    str, BeforeValidator(lambda given: Path(given).as_posix() if isinstance(given, PathLike) else given)
+]
 
 
 class Plugin(Definition):
@@ -56,7 +62,11 @@ class Plugin(Definition):
         name: str, spec: str | PathLike[str] | dict[str, Any], auth: Auth | None = None, **settings: Any
     ) -> Plugin:
         """A service, from its OpenAPI 3.0 or 3.1 document: a file, a URL or the document itself."""
-        made: Plugin = import_module("agentnb.plugins.openapi").OpenApi(name=name, spec=spec, auth=auth, **settings)
+        from agentnb.plugins.openapi import OpenApi
+
+        fields: dict[str, Any] = {"name": name, "spec": spec, "auth": auth, **settings}
+        made = OpenApi(**{key: value for key, value in fields.items() if value is not None})
+        made.service(Workflow(""))  # A wrong document is refused now.
         return made
 
     @staticmethod
@@ -68,9 +78,10 @@ class Plugin(Definition):
         **settings: Any,
     ) -> Plugin:
         """An MCP server: a `command` that is started and spoken to over stdio, or one at a `url`."""
-        kind = import_module("agentnb.plugins.mcp").Mcp
-        made: Plugin = kind(name=name, command=command, url=url, auth=auth, **settings)
-        return made
+        from agentnb.plugins.mcp import Mcp
+
+        fields: dict[str, Any] = {"name": name, "command": command, "url": url, "auth": auth, **settings}
+        return Mcp(**{key: value for key, value in fields.items() if value is not None})
 
     @staticmethod
     def operation(*, effects: bool = False) -> Callable[[F], F]:
@@ -121,7 +132,19 @@ class Plugin(Definition):
 
     def target(self, workflow: Workflow) -> str:
         """Where it acts. The same call to another target is another side effect."""
-        return self.model_dump_json(exclude_defaults=True, exclude={"auth", "approve", "timeout"})
+        return self.model_dump_json(exclude_defaults=True, exclude={"auth", "approve", "timeout", "read_only"})
+
+    def hint(self) -> str:
+        """What a model should know of the settings. It ends each operation's description."""
+        return ""
+
+    def used_by(self, agent: Agent) -> Self:
+        """The plugin as this agent's, if its operations depend on who calls them."""
+        return self
+
+    def completed_auth(self, workflow: Workflow) -> Auth | None:
+        """`auth`, with what the service itself says of signing in. May reach a server."""
+        return self.auth
 
     def files(self) -> Iterable[str]:
         return ()
@@ -159,28 +182,47 @@ class Plugin(Definition):
         assert context is not None
         return context
 
-    async def connect(self, context: Context, approve: Collection[str], effects: Collection[str]) -> list[Operation]:
+    def sign_in(self, secret: str | None = None) -> Consent | None:
+        """Save this user's key or password, asking for it if none is given. For OAuth, returns the link to open."""
+        if not (auth := self.completed_auth(Workflow(""))):
+            raise GraphError(f"The plugin {self.name!r} has no sign-in. Give it one with auth=.")
+        return auth.sign_in(secret)
+
+    def sign_out(self) -> None:
+        """Forget what `sign_in` saved."""
+        if auth := self.completed_auth(Workflow("")):
+            auth.sign_out()
+
+    async def connect(self, context: Context, agent: Agent) -> list[Operation]:
         """The operations under their full names. A missing credential is raised here, before a model is paid."""
-        if self.auth and not context.drive.options.stand_in and (missing := self.auth.missing()):
-            raise FatalError(f"The plugin {self.name!r} cannot sign in. {missing}")
+        try:
+            if self.auth and not context.drive.options.stand_in:
+                await context.blocking(self._check_sign_in, context.workflow)
+            own = {f"{self.name}.{each.name}": each for each in await self.used_by(agent).operations(context)}
+        except GraphError as error:
+            raise FatalError(str(error)) from None
+        asked = [
+            *agent.approve,
+            *(f"{self.name}.{n}" for n in (() if isinstance(self.approve, bool) else self.approve)),
+        ]
+        # A misspelt name would let a call through unasked.
+        for name in (*asked, *agent.effects, *(tool for tool in agent.tools if isinstance(tool, str))):
+            if name.startswith(f"{self.name}.") and name not in own:
+                raise FatalError(f"There is no operation {name!r}.{suggest(name, own)}")
         target = self.target(context.workflow)
-        asked = {*approve, *(f"{self.name}.{n}" for n in (() if isinstance(self.approve, bool) else self.approve))}
-        found = []
-        for each in await self.operations(context):
-            names = {self.name, name := f"{self.name}.{each.name}"}
-            found.append(
-                replace(
-                    each,
-                    name=name,
-                    approve=self.approve is True or not names.isdisjoint(asked),
-                    effects=each.effects or not names.isdisjoint(effects),
-                    timeout=self.timeout,
-                    target=target,
-                    version=digest_text(target),
-                )
+        return [
+            replace(
+                each,
+                name=name,
+                description=f"{each.description} {self.hint()}".strip(),
+                approve=self.approve is True or name in asked or self.name in asked,
+                effects=each.effects or name in agent.effects or self.name in agent.effects,
+                timeout=self.timeout,
+                target=target,
             )
-        # A misspelt name here would let a call through unasked.
-        for name in asked - {each.name for each in found}:
-            if name.startswith(f"{self.name}."):
-                raise FatalError(f"There is no operation {name!r} to approve.{suggest(name, (o.name for o in found))}")
-        return found
+            for name, each in own.items()
+        ]
+
+    def _check_sign_in(self, workflow: Workflow) -> None:
+        if (auth := self.completed_auth(workflow)) and (missing := auth.missing()):
+            raise FatalError(f"The plugin {self.name!r} cannot sign in. {missing}")

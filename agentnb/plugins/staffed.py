@@ -54,6 +54,9 @@ class Staffed(Node):
     def has_effects(self, workflow: Workflow) -> bool:
         return any(agent.plugins or agent.effects or agent.approve for agent in self.staff(workflow))
 
+    def outside_values(self, workflow: Workflow) -> str:
+        return "".join(agent.outside_values() for agent in self.staff(workflow))
+
     def signature(self, workflow: Workflow) -> str:
         return self._own_signature + "".join(agent.signature() for agent in self.staff(workflow))
 

@@ -1,0 +1,120 @@
+"""Several agents on one task, with a model that picks who acts next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import Field, PositiveInt, field_validator
+
+from agentnb.engine.context import Context
+from agentnb.engine.tools import forget_errors
+from agentnb.models.backend import Message
+from agentnb.models.model import Model
+from agentnb.plugins.agent import Agent, AgentField, name_of
+from agentnb.plugins.loop import MAX_STEPS, converse, framed
+from agentnb.plugins.staffed import Answering
+from agentnb.spec import tags
+from agentnb.spec.errors import NodeError, brief
+from agentnb.spec.node import Read, TemplateText
+from agentnb.spec.outputs import Outputs
+from agentnb.spec.templates import template
+from agentnb.spec.workflow import Workflow
+
+_DONE = "done"
+
+Turn = dict[str, str]
+
+
+class Team(Answering):
+    """Gives the last agent's text or, with `outputs`, a dict that the model draws from the team's work."""
+
+    kind = "team"
+    main = "prompt"
+
+    prompt: TemplateText = Field(description="The task, as a template.")
+    agents: tuple[AgentField, ...] = Field(min_length=1, description="Who may act.")
+    max_steps: PositiveInt = Field(MAX_STEPS, description="How many turns the agents may take in all.")
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _split_names(cls, agents: Any) -> Any:
+        return [name.strip() for name in agents.split(",") if name.strip()] if isinstance(agents, str) else agents
+
+    def reads(self) -> Iterable[Read]:
+        return map(Read, template(self.prompt).names)
+
+    def fields_read(self, name: str) -> tuple[str, ...] | None:
+        return template(self.prompt).fields(name)
+
+    def agents_named(self) -> Sequence[Agent | str]:
+        return self.agents
+
+    def tagged_texts(self, workflow: Workflow) -> Iterable[str]:
+        return [self.prompt, *super().tagged_texts(workflow)]
+
+    def named_model(self, workflow: Workflow) -> Model | None:
+        """The model that leads: the node's, else the graph's, else that of the first agent which names one."""
+        named = (agent.model for agent in self.staff(workflow) if agent.model)
+        return self.model or (None if workflow.model else next(named, None))
+
+    def signature(self, workflow: Workflow) -> str:
+        models = ((each.model.endpoint, each.model.request()) for each in self.staff(workflow) if each.model)
+        return super().signature(workflow) + repr(list(models))
+
+    def problems(self, workflow: Workflow) -> Iterator[str]:
+        yield from super().problems(workflow)
+        if _DONE in map(name_of, self.agents):
+            yield f"has an agent called {_DONE!r}, which is the word that ends its work. Rename the agent."
+
+    def preview(self, workflow: Workflow, values: Mapping[str, Any]) -> list[Message]:
+        """The first request."""
+        return self._choice(self.staff(workflow), tags.render(self.prompt, values), [])[0]
+
+    async def run(self, context: Context) -> Any:
+        staff, leader = self.staff(context.workflow), self.named_model(context.workflow)
+        tools = {agent.name: await agent.operations(context) for agent in staff}
+        task, turns = tags.render(self.prompt, context.values), list[Turn]()
+        while True:
+            messages, shape = self._choice(staff, task, turns)
+            choice = (await context.chat(messages, model=leader, outputs=shape)).value
+            if choice["next"] == _DONE:
+                break
+            if len(turns) == self.max_steps:
+                forget_errors(context)
+                raise NodeError(
+                    f"The team was not done after {self.max_steps} turns. See run.calls(), and raise max_steps if "
+                    "it needs more."
+                )
+            agent = next(each for each in staff if each.name == choice["next"])
+            part = f"{_story(task, turns)}\n\nYour part, as {agent.name}: {choice['instruction'] or 'go on.'}"
+            answer = await converse(
+                context,
+                framed(part, tags.render(agent.instructions, context.values)),
+                tools[agent.name],
+                model=self.model or agent.model,
+                max_steps=agent.max_steps,
+                repeat=self.repeat,
+            )
+            turns.append({"agent": agent.name, "instruction": choice["instruction"], "reply": answer.value})
+            context.note(turns=list(turns))
+        if not self.shape:
+            return turns[-1]["reply"]
+        messages = framed(_story(task, turns), "Give the result of the team's work.", self.shape.instruction)
+        return (await context.chat(messages, model=leader, outputs=self.shape)).value
+
+    def _choice(self, staff: list[Agent], task: str, turns: list[Turn]) -> tuple[list[Message], Outputs]:
+        shape = Outputs({"next": [_DONE] * bool(turns) + [agent.name for agent in staff], "instruction": str})
+        members = "".join(f"\n- {agent.name}: {_abilities(agent)}" for agent in staff)
+        goal = f"these are known: {', '.join(self.shape.names)}" if self.shape else "the last reply completes the task"
+        role = f"You lead a team. Choose who acts next, and tell them what to do.{members}"
+        return framed(_story(task, turns), role, f"Choose {_DONE} once {goal}.", shape.instruction), shape
+
+
+def _abilities(agent: Agent) -> str:
+    tools = ", ".join([*agent.functions, *agent.installed])
+    return (agent.description or brief(agent.instructions, 300)) + (f" Tools: {tools}." if tools else "")
+
+
+def _story(task: str, turns: list[Turn]) -> str:
+    return "\n\n".join([f"The task: {task}", *(f"{turn['agent']} said: {turn['reply']}" for turn in turns)])

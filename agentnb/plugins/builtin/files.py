@@ -1,0 +1,89 @@
+"""Text files in one folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from agentnb.engine.operations import RESULT_BYTES, ToolError, oversized
+from agentnb.plugins.plugin import PathText, Plugin
+from agentnb.spec.errors import AgentnbError, brief, suggest
+from agentnb.spec.workflow import Workflow
+from agentnb.tables.decoding import decode
+
+_LISTED = 1000
+
+
+class Files(Plugin):
+    """Lists, reads and writes text files in one folder."""
+
+    kind = "files"
+
+    folder: PathText = Field(description="Nothing outside it, and no hidden file inside it, can be reached.")
+
+    def reach(self) -> str:
+        return f"reads and writes files in {self.folder!r}"
+
+    def files(self) -> Sequence[str]:
+        return [self.folder]
+
+    def target(self, workflow: Workflow) -> str:
+        return str(workflow.path(self.folder).resolve())
+
+    @Plugin.operation()
+    def read(self, path: str) -> str:
+        """Read a text file."""
+        file = self._inside(path)
+        if not file.is_file():
+            raise ToolError(f"There is no file {path!r}.{suggest(path, self._listed(self._inside('')))}")
+        if file.stat().st_size > RESULT_BYTES:
+            raise oversized(f"{self.name}.read")
+        self.context.depends_on(file)
+        found = decode(file.read_bytes())
+        if found is None or "\0" in found[0]:
+            raise ToolError(f"{path!r} is not a text file.")
+        return found[0]
+
+    @Plugin.operation(effects=True)
+    def write(self, path: str, text: str) -> dict[str, Any]:
+        """Write a text file, in place of any other of that name."""
+        from agentnb.tables.writing import write_text
+
+        if (file := self._inside(path)).is_dir() or file == self._inside(""):
+            raise ToolError(f"{path!r} is a folder.", untouched=True)
+        try:
+            write_text(text, file)
+        except (OSError, AgentnbError) as error:
+            raise ToolError(brief(error, 300), untouched=True) from None
+        return {"written": path, "characters": len(text)}
+
+    @Plugin.operation()
+    def list(self, path: str = "") -> Sequence[str]:
+        """List the files in the folder, or under a `path` within it."""
+        if not (folder := self._inside(path)).is_dir():
+            raise ToolError(f"There is no folder {path or self.folder!r}.")
+        names = self._listed(folder)
+        return [*names[:_LISTED], *(["… and more: give a path"] if len(names) > _LISTED else [])]
+
+    def _listed(self, folder: Path) -> Sequence[str]:
+        return [*islice(_walk(folder, self._inside("")), _LISTED + 1)]
+
+    def _inside(self, path: str) -> Path:
+        root = self.context.workflow.path(self.folder).resolve()
+        found = None if "\0" in path else (root / path).resolve()
+        if not found or not found.is_relative_to(root):
+            raise ToolError(f"{path!r} is outside the folder. Give a path within it.", untouched=True)
+        if any(part.startswith(".") for part in found.relative_to(root).parts):
+            raise ToolError(f"{path!r} is hidden, and hidden files are out of reach.", untouched=True)
+        return found
+
+
+def _walk(folder: Path, root: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name).relative_to(root).as_posix() for name in sorted(files) if name[0] != ".")

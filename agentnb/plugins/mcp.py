@@ -1,0 +1,169 @@
+"""An MCP server as a plugin."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import shlex
+from functools import cached_property, partial
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from agentnb.engine import threads
+from agentnb.engine.context import Context
+from agentnb.engine.operations import Operation, ToolError
+from agentnb.plugins import credentials
+from agentnb.plugins.addresses import Url
+from agentnb.plugins.auth import ApiKey, Auth, OAuth
+from agentnb.plugins.mcp_sessions import Line, Server
+from agentnb.plugins.remote import Remote
+from agentnb.spec.codec import digest
+from agentnb.spec.errors import FatalError, GraphError, brief, require
+from agentnb.spec.secrets import is_secret_name, protect
+from agentnb.spec.workflow import Workflow
+
+_FROM_ENVIRONMENT = "env:"
+
+
+class Mcp(Remote):
+    """An MCP server. A tool changes the world unless the server marks it as read-only."""
+
+    kind = "mcp"
+
+    command: tuple[str, ...] | None = Field(None, min_length=1, description="The program and its arguments.")
+    url: Url | None = Field(None, description="The address of a server that speaks streamable HTTP.")
+    env: dict[str, str] = Field({}, description="Variables for the command: a value, or `env:NAME` for a secret.")
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split_command(cls, command: Any) -> Any:
+        if isinstance(command, str):
+            return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+        return [str(part) for part in command] if isinstance(command, list | tuple) else command
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _read_env(cls, env: Any) -> Any:
+        if isinstance(env, str | list | tuple):
+            return {name: f"{_FROM_ENVIRONMENT}{name}" for name in ([env] if isinstance(env, str) else env)}
+        for name, value in env.items() if isinstance(env, dict) else ():
+            if is_secret_name(str(name)) and not str(value).startswith(_FROM_ENVIRONMENT):
+                raise ValueError(
+                    f"{name} would be stored and shown. Set it in the environment, and give env=[{name!r}]"
+                )
+        return env
+
+    @model_validator(mode="after")
+    def _check_one_way(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command= or url=")
+        if self.command and self.auth and not isinstance(self.auth, ApiKey):
+            raise ValueError("a command gets its secrets as variables: give auth=ApiKey(env=...) or env=[...]")
+        if self.url and self.env:
+            raise ValueError("env is for a command. A server at a url signs in with auth=")
+        return self
+
+    def reach(self) -> str:
+        secrets = "".join(f", with the secret {name}" for name in self._secrets.values())
+        return f"runs `{shlex.join(self.command)}`{secrets}" if self.command else f"calls the MCP server at {self.url}"
+
+    def files(self) -> list[str]:
+        return [part for part in (self.command or ())[1:] if part.endswith((".py", ".js"))]
+
+    def operation_names(self, workflow: Workflow) -> None:
+        return None
+
+    # Signing in.
+
+    @property
+    def _secrets(self) -> dict[str, str]:
+        named = {name: value for name, value in self.env.items() if value.startswith(_FROM_ENVIRONMENT)}
+        return {name: value.removeprefix(_FROM_ENVIRONMENT) for name, value in named.items()}
+
+    def _environment(self) -> dict[str, str]:
+        found = dict(self.env)
+        for name, source in self._secrets.items():
+            if not (value := credentials.secret(source)):
+                raise FatalError(f"The plugin {self.name!r} needs the environment variable {source}. Set it.")
+            found[name] = value
+        if self.command and isinstance(self.auth, ApiKey):
+            found[self.auth.env] = self.auth.key() or ""
+        return found
+
+    def completed_auth(self, workflow: Workflow) -> Auth | None:
+        auth = self.auth
+        # A secret goes only where its owner says, never where a server would like it.
+        if not isinstance(auth, OAuth) or auth.token_url or auth.client_secret_env:
+            return auth
+        name = "mcp " + digest([self.url, auth.dump()])
+        if not (found := credentials.saved(name)):
+            credentials.save(name, found := threads.submit(self._discover(auth)).result())
+        return auth.replace(**found)
+
+    async def _discover(self, auth: OAuth) -> dict[str, Any]:
+        """Ask the server where to sign in and, without a `client_id`, register there."""
+        oauth = await threads.in_thread(require, "mcp.client.oauth", "plugins")
+        # A path for each server, so that one cannot be handed another's code.
+        redirect = auth.redirect_uri if auth.client_id else f"{auth.redirect_uri}/{digest(self.url)[:8]}"
+        settings = oauth.ServerSettings(redirect_uri=redirect, allow_fixed_redirect_uri=True)
+        steps = oauth.OAuthSteps()
+        step = oauth.StepContext(server_url=self.url, settings=settings, client_name="agentnb")
+        try:
+            discovery = await steps.discover(step)
+            server, scopes = discovery.authorization_server, list(auth.scopes or discovery.scopes)
+            client = None if auth.client_id else await steps.get_client(step, discovery, scopes)
+        except oauth.OAuthError as error:
+            advice = "Give its OAuth a client_id, a token_url and an authorize_url"
+            raise GraphError(f"{self.url} does not say how to sign in ({brief(error, 200)}). {advice}.") from None
+        found = {"token_url": server.token_endpoint, "authorize_url": server.authorization_endpoint, "scopes": scopes}
+        found |= {"resource": discovery.resource, "redirect_uri": redirect}
+        if client and client.client_secret:
+            found["client_secret_env"] = name = f"MCP_{digest([self.url, client.client_id])[:8].upper()}_SECRET"
+            await threads.in_thread(credentials.save, name, protect(client.client_secret))
+        return found | ({"client_id": client.client_id} if client else {})
+
+    # Calling.
+
+    @cached_property
+    def _line(self) -> Line:
+        return Line(self.name)
+
+    async def operations(self, context: Context) -> list[Operation]:
+        await context.blocking(require, "mcp", "plugins")
+        auth = await context.blocking(self.completed_auth, context.workflow) if self.url else None
+        server = Server(self.command, self.url, context.workflow.path(""), self._environment(), auth, self.timeout)
+        return [
+            Operation(
+                tool.name,
+                tool.description or "",
+                tool.input_schema,
+                partial(self._call, server, tool.name),
+                effects=not (tool.annotations and tool.annotations.read_only_hint) and not self.only_reads(tool.name),
+            )
+            for tool in await self._line.tools(server)
+        ]
+
+    async def _call(self, server: Server, tool: str, arguments: dict[str, Any]) -> Any:
+        result = await self._line.call(server, tool, arguments)
+        if result.is_error:
+            raise ToolError(
+                brief(" ".join(getattr(block, "text", "") for block in result.content), 2000) or "It failed."
+            )
+        if (data := result.structured_content) is not None:
+            # The SDK's servers wrap whatever is not an object.
+            return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+        values = [_value_of(block) for block in result.content]
+        return values[0] if len(values) == 1 else values
+
+
+def _value_of(block: Any) -> Any:
+    content = getattr(block, "resource", block)
+    if (text := getattr(content, "text", None)) is not None:
+        try:
+            return json.loads(text) if text.startswith(("{", "[")) else text
+        except ValueError:
+            return text
+    data = getattr(content, "data", None) or getattr(content, "blob", None)
+    return base64.b64decode(data) if data else content.model_dump(mode="json", exclude_none=True)

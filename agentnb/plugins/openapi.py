@@ -1,0 +1,159 @@
+"""A web service as a plugin, from its OpenAPI document."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin
+
+from pydantic import Field, field_validator
+
+from agentnb.engine import threads
+from agentnb.engine.context import Context
+from agentnb.engine.operations import Operation
+from agentnb.plugins import web
+from agentnb.plugins.addresses import Url, check_url
+from agentnb.plugins.auth import ApiKey, Auth, OAuth
+from agentnb.plugins.endpoints import Endpoint
+from agentnb.plugins.remote import Remote
+from agentnb.plugins.service import Service
+from agentnb.spec.code import Parameters
+from agentnb.spec.errors import FatalError, GraphError, NodeError
+from agentnb.spec.workflow import Workflow
+
+_SIGN_INS = {
+    "user_http": "ApiKey(env=...)",
+    "service_http": "ApiKey(env=..., level='service')",
+    "basic": "Basic(user, password_env=...)",
+    "oauth": "OAuth(client_id=...)",
+}
+
+
+class OpenApi(Remote):
+    """A service described by an OpenAPI document. Any method but GET, HEAD and OPTIONS changes the world."""
+
+    kind = "openapi"
+
+    spec: str | dict[str, Any] = Field(description="The document: a file, a URL, or the document itself.")
+    base_url: Url | None = Field(None, description="In place of the document's first server.")
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _check_spec(cls, spec: Any) -> Any:
+        if isinstance(spec, os.PathLike):
+            return Path(spec).as_posix()
+        return check_url(spec) if isinstance(spec, str) and "://" in spec else spec
+
+    @property
+    def _url(self) -> str | None:
+        return self.spec if isinstance(self.spec, str) and "://" in self.spec else None
+
+    def files(self) -> list[str]:
+        return [self.spec] if isinstance(self.spec, str) and not self._url else []
+
+    def reach(self) -> str:
+        where = self.base_url or f"the service of {self.spec if isinstance(self.spec, str) else 'its own document'}"
+        return f"calls {where}"
+
+    # The document.
+
+    def service(self, workflow: Workflow) -> Service:
+        """May reach a server. Raises `GraphError`."""
+        try:
+            for file in self.files():
+                if not (path := workflow.path(file)).is_file():
+                    raise GraphError("there is no such file.")
+                return _service_in(path, path.stat().st_mtime_ns)
+            return self._held
+        except (GraphError, NodeError) as error:
+            source = self.spec if isinstance(self.spec, str) else "spec"
+            raise GraphError(f"The OpenAPI document {source} cannot be used: {error}") from None
+
+    @cached_property
+    def _held(self) -> Service:
+        if isinstance(self.spec, dict):
+            return Service(self.spec)
+        return Service.parse(threads.submit(self._fetch(self.spec)).result())
+
+    async def _fetch(self, url: str) -> str:
+        try:
+            async with asyncio.timeout(self.timeout):
+                try:
+                    return (await web.send("GET", url, None, lambda url: None)).text
+                except web.Unauthorized:
+                    return (await web.send("GET", url, self.auth)).text
+        except TimeoutError:
+            raise GraphError(f"it did not arrive within {self.timeout:g} s.") from None
+
+    def _at_hand(self, workflow: Workflow) -> Service | None:
+        """The document, if it can be had without the network and without leaving an untrusted file's folder."""
+        if self._url and "_held" not in vars(self):
+            return None
+        if workflow.untrusted and not all(map(workflow.contains, self.files())):
+            return None
+        return self.service(workflow)
+
+    def operation_names(self, workflow: Workflow) -> list[str] | None:
+        return list(service.endpoints) if (service := self._at_hand(workflow)) else None
+
+    def parameters_of(self, operation: str, workflow: Workflow) -> Parameters | None:
+        if operation not in (self.known_operations(workflow) or ()):
+            return None
+        return self.service(workflow).endpoints[operation].parameters
+
+    def problems(self, workflow: Workflow) -> list[str]:
+        found = list(super().problems(workflow))
+        if not found and (service := self._at_hand(workflow)):
+            if not self.auth and (wanted := _SIGN_INS.get(service.sign_in)):
+                found.append(f"it needs a sign-in. Give it auth={wanted}.")
+            if not all(self._server(each) for each in service.endpoints.values()):
+                found.append("its document names no server. Give it base_url=.")
+        return found
+
+    # Calling.
+
+    def _server(self, endpoint: Endpoint) -> str | None:
+        server = self.base_url or urljoin(self._url or "", endpoint.server)
+        return server.rstrip("/") if server.startswith(("http://", "https://")) else None
+
+    def completed_auth(self, workflow: Workflow) -> Auth | None:
+        auth = self.auth
+        if isinstance(auth, ApiKey) and not auth.header and not auth.query:
+            return auth.replace(**self.service(workflow).key_place)
+        if isinstance(auth, OAuth) and not auth.token_url:
+            service = self.service(workflow)
+            base = next(filter(None, map(self._server, service.endpoints.values())), "")
+            urls = service.oauth_urls(as_service=bool(auth.client_secret_env) and not auth.authorize_url)
+            return auth.replace(
+                **{name: urljoin(f"{base}/", url) for name, url in urls.items() if not getattr(auth, name)}
+            )
+        return auth
+
+    async def operations(self, context: Context) -> list[Operation]:
+        service = await context.blocking(self.service, context.workflow)
+        auth = await context.blocking(self.completed_auth, context.workflow)
+        return [
+            Operation(
+                name,
+                endpoint.description,
+                endpoint.schema,
+                partial(self._call, endpoint, auth),
+                effects=endpoint.method not in web.SAFE_METHODS and not self.only_reads(name),
+                parse=endpoint.checked,
+            )
+            for name, endpoint in service.endpoints.items()
+        ]
+
+    async def _call(self, endpoint: Endpoint, auth: Auth | None, arguments: dict[str, Any]) -> Any:
+        if not (server := self._server(endpoint)):
+            raise FatalError(f"The document of the plugin {self.name!r} names no server. Give it base_url=.")
+        path, parts = endpoint.request(arguments)
+        return web.value_of(await web.send(endpoint.method, server + path, auth, **parts))
+
+
+@lru_cache(maxsize=32)
+def _service_in(path: Path, version: int) -> Service:
+    return Service.read(path)
