@@ -120,6 +120,11 @@ class Run:
         reason = f" {self.reason.splitlines()[0]}" if self.reason else ""
         return f"<Run of {self._record.graph!r}, {self.status}: {nodes}{calls}.{reason}>"
 
+    def _repr_html_(self) -> str:
+        from agentnb.views.report import summed_up
+
+        return summed_up(self._plan, self._record)
+
     # Control.
 
     def step(self) -> Self:

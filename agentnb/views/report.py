@@ -41,11 +41,16 @@ def overview(plan: Plan, record: Record, stale: Collection[str] = ()) -> str:
     return _without_maths(f"<p><strong>{escape(record.graph)}</strong> · {escape(line)}</p>{reason}{picture}")
 
 
-def report(plan: Plan, record: Record) -> str:
-    """The overview, the timeline, and the first rows of what each node gave."""
+def summed_up(plan: Plan, record: Record) -> str:
+    """The overview and a line for each node, but none of the run's data."""
     with record.lock:
-        parts = [_folded("Summary", _table(frames.summary(plan, record).set_index("node"), _NODES))]
-    parts.append(_folded("Timeline", scrolling(timeline(plan, record).svg, "Timeline")))
+        summary = frames.summary(plan, record).set_index("node").dropna(axis=1, how="all")
+    return overview(plan, record) + _without_maths(_folded("Summary", _table(summary, _NODES)))
+
+
+def report(plan: Plan, record: Record) -> str:
+    """That, with the timeline and the first rows of what each node gave."""
+    parts = [_folded("Timeline", scrolling(timeline(plan, record).svg, "Timeline"))]
     begun = [(path, node) for path, _, node in plan.walk() if record.status_of(path) is not NodeStatus.PENDING]
     for path, node in begun[:_NODES]:
         try:
@@ -53,7 +58,7 @@ def report(plan: Plan, record: Record) -> str:
         except AgentnbError as error:
             body = f"<pre>{escape(error)}</pre>"
         parts.append(_folded(f"{path}: {record.status_of(path)}", body))
-    return overview(plan, record) + _without_maths("".join(parts))
+    return summed_up(plan, record) + _without_maths("".join(parts))
 
 
 def _table(table: pd.DataFrame, most: int) -> str:
