@@ -76,11 +76,20 @@ def check(plan: Plan, inputs: Mapping[str, Any], options: Options) -> None:
         problems.append(f"sample is a number of rows, at least 1, not {options.sample!r}.")
     needed = plan.needed_for(options.targets) if options.targets and not problems and not plan.cycle else None
     problems += validation.problems(plan, inputs, needed)
+    problems += dict.fromkeys(_memory_problems(plan, needed))
     if options.budget and options.budget.cost is not None:
         models = (options.model_of(holder, node) for _, holder, node in plan.walk())
         problems += dict.fromkeys(unpriced(model) for model in models if model and model.rates() is None)
     if problems:
         raise GraphError(*problems)
+
+
+def _memory_problems(plan: Plan, needed: set[str] | None) -> Iterator[str]:
+    for path, holder, node in plan.walk():
+        if (node.saved_in or node.recalls_from) and (needed is None or path.partition(".")[0] in needed):
+            from agentnb.memory import checking
+
+            yield from checking.problems(node, holder.workflow)
 
 
 def cluster_for(executor: Any) -> Cluster | None:

@@ -20,6 +20,7 @@ SIZES = {
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
+ENCODER_NEEDS = ("huggingface_hub", "onnxruntime", "tokenizers")
 _loading = threading.Lock()
 
 
@@ -38,7 +39,7 @@ def load_encoder(source: str) -> Encoder:
 
 @cache
 def _chat(source: str) -> Chat:
-    runtime.require_all("huggingface_hub", "llguidance", "onnx", "onnxruntime", "tokenizers")
+    runtime.require_all(*ENCODER_NEEDS, "llguidance", "onnx")
     from agentnb.models.local.chat import Chat
 
     return Chat(source)
@@ -46,7 +47,7 @@ def _chat(source: str) -> Chat:
 
 @cache
 def _encoder(source: str) -> Encoder:
-    runtime.require_all("huggingface_hub", "onnxruntime", "tokenizers")
+    runtime.require_all(*ENCODER_NEEDS)
     from agentnb.models.local.encoder import Encoder
 
     return Encoder(source)

@@ -56,12 +56,14 @@ def offered_tools(request: Request) -> list[dict[str, Any]]:
 
 
 def with_tools(conversation: list[Turn], functions: list[dict[str, Any]]) -> list[Turn]:
-    listed = "\n".join(
-        f"- {each['name']}({', '.join(each.get('parameters', {}).get('properties', ()))}): {each.get('description', '')}"
-        for each in functions
-    )
+    listed = "\n".join(map(_described, functions))
     how = 'Call a tool by replying with JSON: {"name": ..., "arguments": {...}}'
     return [Turn("system", f"{conversation[0].text}\n\nYou have these tools:\n{listed}\n{how}"), *conversation[1:]]
+
+
+def _described(function: dict[str, Any]) -> str:
+    parameters = ", ".join(function.get("parameters", {}).get("properties", ()))
+    return f"- {function['name']}({parameters}): {function.get('description', '')}"
 
 
 def call_schema(functions: list[dict[str, Any]]) -> Schema:
