@@ -1,0 +1,66 @@
+"""Sort real bank support messages on the embedded model: SQL, then a model on each row, then pandas.
+
+    python benchmarks/banking77.py path/to/banking77/test.csv
+
+Banking77 is by PolyAI (Casanueva et al., 2020; CC BY 4.0), who labelled it. The four examples are model-written.
+"""
+
+import argparse
+import time
+
+from agentnb import LLM, SQL, Graph, Model, read_table
+
+TOPICS = {
+    "card_arrival": "card delivery",
+    "exchange_rate": "exchange rate",
+    "request_refund": "refund",
+    "terminate_account": "close account",
+}
+EXAMPLES = [
+    {"text": "I ordered a card two weeks ago and it has not come yet.", "topic": "card delivery"},
+    {"text": "Which rate do you use when I change euros into dollars?", "topic": "exchange rate"},
+    {"text": "I bought something by mistake and want my money back.", "topic": "refund"},
+    {"text": "I am leaving this bank, so please delete my account.", "topic": "close account"},
+]
+
+
+def sorting_graph(model):
+    graph = Graph("banking77", model=model)
+    graph.add(
+        SQL(name="messages", query="select text, category from labelled where category in {{ categories }}"),
+        LLM(
+            name="sorted",
+            for_each="messages",
+            prompt="Which topic is this message about?\n{{ item.text }}",
+            outputs={"topic": list(TOPICS.values())},
+            examples=EXAMPLES,
+        ),
+    )
+
+    @graph.task
+    def scores(sorted):
+        right = sorted["topic"] == sorted["category"].map(TOPICS)
+        return right.groupby(sorted["category"]).agg(right="sum", messages="size")
+
+    return graph
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", help="Banking77's test.csv")
+    parser.add_argument("--model", default="local")
+    arguments = parser.parse_args()
+    model = Model(arguments.model)
+    model.backend()  # The download and the loading are not timed.
+
+    start = time.perf_counter()
+    run = sorting_graph(model).run({"labelled": read_table(arguments.data), "categories": list(TOPICS)}, store=False)
+    seconds = time.perf_counter() - start
+
+    right, messages = run["scores"].sum()
+    print(run["scores"])
+    print(f"{right} of {messages} right ({right / messages:.1%}) in {seconds:.0f} s, {seconds / messages:.2f} s a row")
+
+
+if __name__ == "__main__":
+    main()
