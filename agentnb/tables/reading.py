@@ -3,37 +3,111 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
-from agentnb.spec.errors import GraphError
+from agentnb.spec import limits
+from agentnb.spec.errors import AgentnbWarning, GraphError, suggest
+from agentnb.tables.decoding import read_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from agentnb.tables.parsing.source import Options, Source
+
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".parquet")
+
+_NOT_TABLES = {
+    b"\xd0\xcf\x11\xe0": "It is an old .xls workbook, or one with a password. Save it as a plain .xlsx.",
+    b"\x1f\x8b": "It is compressed. Unpack it first.",
+    b"%PDF-": "It is a PDF, not a table.",
+    b"\x89PNG": "It is a picture, not a table.",
+    b"SQLite format 3": "It is a database. Name it as a SQL node's `database`.",
+    b"version https://git-lfs": "It is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
+}
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    header: int | None = None,
+    footer: int | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["dmy", "mdy", "ymd"] | None = None,
+    text: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, JSON, JSON Lines or Parquet file, working out how it was saved.
+
+    What the file leaves open raises `GraphError` or warns, naming the option that settles it. `header` is the
+    line of the column names, from 1, or 0 if there are none. `footer` counts rows to leave out at the end. `text`
+    names columns to leave as text, or is "*". Options may also follow the name: `"sales.xlsx#sheet=May#dates=dmy"`.
+    """
+    from agentnb.tables.parsing.source import Source
+
+    given = {"sheet": sheet, "header": header, "footer": footer, "delimiter": delimiter}
+    keywords = given | {"decimal": decimal, "dates": dates, "text": text, "encoding": encoding}
+    file, named = split_options(path)
+    if not file.exists():
+        near = suggest(file.name, (each.name for each in file.parent.glob("*") if each.suffix.lower() in SUFFIXES))
+        raise GraphError(f"There is no file {file}.{near}")
+    try:
+        source = Source(file, _options(named | {key: value for key, value in keywords.items() if value is not None}))
+        table = _read(read_bytes(file, limits.TABLE_BYTES), source)
+    except GraphError as error:
+        raise GraphError(f"{file.name}: {error}") from error.__cause__
+    for note in source.notes:
+        warnings.warn(f"{file.name}: {note}", AgentnbWarning, stacklevel=2)
+    return table
 
 
 def split_options(name: str | PathLike[str]) -> tuple[Path, dict[str, str]]:
     """The file and the options in a name such as `sales.xlsx#sheet=May#dates=dmy`."""
-    file, *options = re.split(r"#(?=\w+=)", str(name))
+    found = re.fullmatch(r"(.*?\.\w+)((?:#\w+=[^#]*)+)", str(name), re.DOTALL)
+    file, options = (found[1], found[2].split("#")[1:]) if found else (name, [])
     return Path(file).expanduser(), dict(option.split("=", 1) for option in options)
 
 
-def read_table(path: str | PathLike[str], *, sheet: str | int | None = None) -> pd.DataFrame:
-    import pandas as pd
+def _options(given: dict[str, Any]) -> Options:
+    from pydantic import ValidationError
 
-    file, options = split_options(path)
+    from agentnb.tables.parsing.source import Options
+
     try:
-        match file.suffix.lower():
-            case ".parquet":
-                return pd.read_parquet(file)
-            case ".xlsx" | ".xlsm":
-                return pd.read_excel(file, sheet_name=options.get("sheet", sheet or 0))
-            case ".json" | ".jsonl" | ".ndjson" as suffix:
-                return pd.read_json(file, lines=suffix != ".json")
-            case suffix:
-                return pd.read_csv(file, sep="\t" if suffix == ".tsv" else ",")
-    except (OSError, ValueError) as error:
-        raise GraphError(f"{file.name}: {error}") from None
+        return Options(**given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0])
+        if name not in Options.model_fields:
+            raise GraphError(f"There is no option {name!r}.{suggest(name, Options.model_fields)}") from None
+        raise GraphError(f"{name}={given[name]!r} will not do. {fault['msg']}.") from None
+
+
+def _read(data: bytes, source: Source) -> pd.DataFrame:
+    """The content tells the format, since a file's name often lies."""
+    from agentnb.tables.parsing import columns, delimited, layout, records, sheets
+
+    suffix = source.file.suffix.lower()
+    if not data:
+        raise GraphError("It is empty.")
+    for start, refusal in _NOT_TABLES.items():
+        if data.startswith(start):
+            raise GraphError(refusal)
+    if data.startswith(b"PK\x03\x04"):
+        return columns.typed_table(layout.find_columns(sheets.read_sheet(data, source), source), source, columns.SHEET)
+    if data.startswith(b"PAR1\x15") or suffix == ".parquet":
+        return records.read_parquet(data)
+    text = source.decode(data)
+    if re.match(r"\s*<(!doctype|html|\?xml|table)", text, re.IGNORECASE):
+        raise GraphError("It is a web page or XML, not a table. A download may have failed.")
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"', text):
+        return records.read_json(text, source, lines=suffix in (".jsonl", ".ndjson"))
+    if source.options.sheet is not None:
+        raise GraphError("It is a text file, which has no sheets. Leave out sheet=.")
+    grid, delimiter = delimited.read_delimited(text, source)
+    return columns.typed_table([*map(columns.unguarded, layout.find_columns(grid, source))], source, delimiter)

@@ -1,0 +1,79 @@
+"""Columns of numbers, with either decimal mark and any mark between thousands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agentnb.spec.errors import GraphError
+from agentnb.tables.parsing.grid import Column, Texts, every, matches, some
+from agentnb.tables.parsing.source import Source
+
+
+def _spelling(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} '’\x{{a0}}\x{{202f}}\x{{2009}}]\d{{3}})+"
+    lakhs = rf"[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}[{decimal}]\d+"
+    size = rf"(?:(?:\d+|{grouped})(?:[{decimal}]\d+)?|[{decimal}]\d+|{lakhs})(?:[eE][-+]?\d{{1,3}})?"
+    return rf"[-+−]?(?:{size}|(?i:inf|infinity))|{size}-|\({size}\)"
+
+
+SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+NUMBER = "|".join(SPELLINGS.values())
+_PLAIN = r"-?(?:0|[1-9]\d{0,14})"
+# Leading zeros, a phone number's plus, and codes such as 12E3.
+_IDENTIFIER = r"^[-+]?0\d|^\+[\d ]{7,}$|^\d+E\d+$"
+
+
+def decimal_marks(cells: Texts) -> str:
+    """The decimal marks with which every cell is a number: none, one or both."""
+    if every(cells, _PLAIN):
+        return ".,"
+    marks = "".join(mark for mark, spelling in SPELLINGS.items() if every(cells, spelling))
+    # IP addresses and phone numbers, footnotes, and words.
+    if not marks or every(cells, r"\d{3}(?:(?:\.\d{3}){3}|(?: \d{3}){2})") or every(cells, r"\(\d+\)|\D+"):
+        return ""
+    return "" if some(cells, _IDENTIFIER) else marks
+
+
+def choose_mark(column: Column, marks: str, shown: set[str], delimiter: str | None, source: Source) -> str | None:
+    """The decimal mark for a column that allows `marks`, in a file whose other columns have `shown` theirs.
+
+    `None` if the column is better left as text.
+    """
+    if wanted := source.options.decimal:
+        return wanted if wanted in marks else None
+    if len(marks) == 1:
+        # Beside numbers with points, in a file of commas, "1,2" is more likely a list.
+        return None if marks == delimiter == "," and "." in shown else marks
+    if not some(column.cells, "[.,]"):
+        return "."
+    if len(shown) == 1:
+        return next(iter(shown))
+    example, advice = column.first(matches(column.cells, ".*[.,].*")), source.advice("decimal", ".", ",")
+    if delimiter in (",", None) and not some(column.cells, ","):
+        return "."
+    if delimiter in ("\t", "|") and not some(column.cells, ","):
+        source.notes.append(
+            f"In column {column.name!r}, {example} was read with a decimal point. To settle it, {advice}."
+        )
+        return "."
+    raise GraphError(
+        f"In column {column.name!r}, the mark in {example} may set off decimals or thousands, and no other number "
+        f"shows which. To say which mark is the decimal one, {advice}."
+    )
+
+
+def read_numbers(cells: Texts, mark: str) -> Any:
+    """An Arrow array of integers or floats, or `None` if digits would be lost."""
+    if not every(cells, r"-?\d+(?:\.\d+)?" if mark == "." else _PLAIN):
+        cells = pc.replace_substring_regex(cells, rf"^\+|[^\w()−+\-{mark}]", "")
+        cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$|^−(.*)$", r"-\1\2\3")
+        cells = pc.replace_substring(cells, ",", ".")
+    if every(cells, r"-?\d+"):
+        try:
+            return cells.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+    return None if some(cells, r"^-?\d{16,}$") else cells.cast(pa.float64())
