@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache, partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 from weakref import WeakKeyDictionary
@@ -20,7 +21,7 @@ from agentnb.spec.values import SKIPPED, as_table, is_table
 from agentnb.spec.workflow import Workflow
 from agentnb.tables.decoding import decode, read_bytes
 from agentnb.tables.reading import read_table, split_options
-from agentnb.tables.sql import interruptible
+from agentnb.tables.sql import check_driver, interruptible
 from agentnb.tables.sql.address import Address, Database
 from agentnb.tables.sql.names import Mention, mentions
 from agentnb.tables.sql.request import Request
@@ -88,40 +89,23 @@ class SQL(Node):
         return _parsed(self.query or "").fields(name)
 
     def files(self) -> Iterable[str]:
-        return [*filter(None, [self.file, self._address and self._address.file]), *_files(_parsed(self.query or ""))]
-
-    @cached_property
-    def _address(self) -> Address | None:
-        return Address(self.database) if self.database else None
+        return [
+            *filter(None, [self.file, self.database and Address(self.database).file]),
+            *_files(_parsed(self.query or "")),
+        ]
 
     def problems(self, workflow: Workflow) -> Iterator[str]:
         try:
             self._query(workflow)
         except GraphError as error:
             yield f"cannot use the query in {self.file!r}. {error}"
-        if self._address and workflow.trusts(self):
-            try:
-                self._address.locate(workflow.path(""))
-            except FatalError as error:
-                yield f"has no database. {error}"
+        if workflow.trusts(self):
+            yield from database_problems(self.database, workflow)
 
     def needs_trust(self, workflow: Workflow) -> Iterator[str]:
-        if self._address and not (self._address.file and workflow.contains(self._address.file)):
-            yield f"connects to the database {self._address}"
-        try:
-            query = self._query(workflow)
-        except GraphError:
-            return
-        if not self._only_reads(query):
-            yield f"runs SQL other than SELECT: {brief(query.source, 60)}"
-        for name in _files(query):
-            if "://" in name or not workflow.contains(name):
-                yield f"reads {name!r}, outside the file's own folder"
-
-    def _only_reads(self, query: Query) -> bool:
-        # A statement that comes from `| raw` is judged when it is known.
-        outline = query.outline.strip()
-        return only_reads(f"select {outline}" if outline.startswith("?") else outline)
+        yield from database_wishes(self.database, workflow)
+        with suppress(GraphError):
+            yield from query_wishes(self._query(workflow), workflow)
 
     def has_effects(self, workflow: Workflow) -> bool:
         try:
@@ -145,8 +129,7 @@ class SQL(Node):
         return await run_request(context, request)
 
     def _request(self, context: Context) -> Request:
-        folder = context.workflow.path("")
-        database = self._address.locate(folder) if self._address else Database()
+        database = located(self.database, context.workflow)
         if self.file:
             context.depends_on(context.workflow.path(self.file))
         sql = self._query(context.workflow).sql(context.values, database.dialect)
@@ -156,7 +139,34 @@ class SQL(Node):
                 if context.values[name] is SKIPPED:
                     raise NodeError(f"The table {name!r} was skipped. Add join='all' to skip this node too.")
                 tables[name] = as_table(context.values[name])
-        return Request(sql, database, folder, tables)
+        return Request(sql, database, context.workflow.path(""), tables)
+
+
+def database_problems(database: str | None, workflow: Workflow) -> Iterator[str]:
+    try:
+        check_driver(located(database, workflow))
+    except FatalError as error:
+        yield f"cannot reach its database. {error}"
+
+
+def database_wishes(database: str | None, workflow: Workflow) -> Iterator[str]:
+    """What using a database takes trust for: anything but a file in the workflow's own folder."""
+    if database and not ((file := Address(database).file) and workflow.contains(file)):
+        yield f"connects to the database {database}"
+
+
+def query_wishes(query: Query, workflow: Workflow) -> Iterator[str]:
+    outline = query.outline.strip()
+    # A statement that comes from a value is judged when it is known.
+    if not only_reads(f"select {outline}" if outline.startswith("?") else outline):
+        yield f"runs SQL other than SELECT: {brief(query.source, 60)}"
+    for name in _files(query):
+        if "://" in name or not workflow.contains(name):
+            yield f"reads {name!r}, outside the file's own folder"
+
+
+def located(database: str | None, workflow: Workflow) -> Database:
+    return Address(database).locate(workflow.path("")) if database else Database()
 
 
 async def run_request(context: Context, request: Request) -> pd.DataFrame:
@@ -170,7 +180,7 @@ async def run_request(context: Context, request: Request) -> pd.DataFrame:
         context.warn(f"Node {context.node.name!r} changes a database, so a sample only previews its query.")
         return as_table({"preview": request.sql})
     reader = _readers.setdefault(context.drive, lru_cache(maxsize=8)(lambda path, stamp: read_table(path)))
-    request.read = partial(_read, reader)
+    request.read = request.read and partial(_read, reader)
     request.opens = context.depends_on
     request.confined = not context.trusted
     return await interruptible(request, context.blocking)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -73,12 +73,15 @@ class Table:
         return Table(self.frame.iloc[position]) if isinstance(position, slice) else self.rows[position]
 
     def __str__(self) -> str:
-        def line(row: Any) -> str:
-            texts = ("" if cell is None else " ".join(str(shown(cell)).splitlines()) for cell in row)
+        return self.markdown(lambda cell: str(shown(cell)))
+
+    def markdown(self, text_of: Callable[[Any], str]) -> str:
+        def line(row: Iterable[Any]) -> str:
+            texts = ("" if cell is None else " ".join(text_of(cell).splitlines()) for cell in row)
             return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
-        header = list(self.frame.columns)
-        return "\n".join([line(header), line(["---"] * len(header)), *(line(row.values()) for row in self.rows)])
+        columns = [cells(column) for _, column in self.frame.items()]
+        return "\n".join(map(line, [self.frame.columns, ["---"] * len(columns), *zip(*columns, strict=True)]))
 
 
 def wrap(value: Any, name: Any) -> Any:

@@ -60,6 +60,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return Missing(name="a value")
         return "" if value is None else shown(wrap(value, "a value"))
 
+    def adapt(self, tree: nodes.Template) -> None:
+        """Where a dialect gives an operator another meaning."""
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self._field(obj, attribute, super().getattr)
 
@@ -165,6 +168,7 @@ class Text:
         tree = self._sandbox.parse(self.source)
         for loop in tree.find_all(nodes.For):
             loop.iter = nodes.Filter(loop.iter, "_timed", [], [], None, None, lineno=loop.lineno)
+        self._sandbox.adapt(tree)
         return self._sandbox.from_string(tree.set_environment(self._sandbox))  # type: ignore[arg-type]
 
     def render(self, values: Mapping[str, Any]) -> str:

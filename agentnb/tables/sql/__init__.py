@@ -23,7 +23,8 @@ def execute(request: Request) -> pd.DataFrame:
     database, file = request.database, request.database.file
     if not statements(request.sql, database.dialect):
         raise NodeError("The query is empty.")
-    if file and not file.exists() and (request.confined or only_reads(request.sql, database.dialect)):
+    creates = not (request.confined or only_reads(request.sql, database.dialect) or database.shown.endswith("/"))
+    if file and not file.exists() and not creates:
         nearby = (each.name for each in file.parent.glob(f"*{file.suffix}"))
         raise FatalError(f"There is no database at {file}.{suggest(file.name, nearby)}")
     if file and not file.is_dir():
@@ -32,10 +33,19 @@ def execute(request: Request) -> pd.DataFrame:
         from agentnb.tables.sql import embedded
 
         return embedded.run(request)
-    require("sqlalchemy", "sql")
+    check_driver(database)
     from agentnb.tables.sql import alchemy
 
     return alchemy.run(request)
+
+
+def check_driver(database: Database) -> None:
+    """Raise `FatalError` if what would reach `database` is not installed. Nothing is connected to."""
+    if database.dialect != "duckdb":
+        require("sqlalchemy", "sql")
+        from agentnb.tables.sql import alchemy
+
+        alchemy.engine_for(database, read_only=False)
 
 
 async def interruptible(request: Request, blocking: Blocking = asyncio.to_thread) -> pd.DataFrame:

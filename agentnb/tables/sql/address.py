@@ -1,4 +1,4 @@
-"""Where a database is: a URL or `env:NAME`, whose password is never part of its text."""
+"""Where a database is: `env:NAME`, or a URL in which `${NAME}` is a variable. Its text never holds a password."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from agentnb.spec.secrets import protect
 MASK = "***"
 _URL = re.compile(r"(?P<dialect>\w+)(\+\w+)?://(?P<rest>.*)", re.DOTALL)
 _PASSWORD = re.compile(r"^[\w+]+://[^:/]*:(?!\d+[/?][^@]*=)(.+)@", re.DOTALL)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PARAMETER = re.compile(r"(?:password|passwd|pwd|token|secret|api_?key)(?:=|%3D)((?:(?!%3B)[^&;])+)", re.IGNORECASE)
 
 
@@ -39,11 +40,13 @@ class Address(str):
 
     def locate(self, folder: Path) -> Database:
         if self.startswith("env:"):
-            if not (url := os.environ.get(self[4:], "").strip()):
-                raise FatalError(f"The environment variable {self[4:]} is not set. Set it to the database's URL.")
-            if not _URL.fullmatch(url):
+            if not _URL.fullmatch(url := _environment(self[4:])):
                 raise FatalError(f"The environment variable {self[4:]} does not hold a URL, such as sqlite:///shop.db.")
             return Address(url).locate(folder)
+        if _VARIABLE.search(self._written):
+            return Address(_VARIABLE.sub(lambda found: quote(_environment(found[1]), safe=""), self._written)).locate(
+                folder
+            )
         passwords = tuple(found[1] for each in (_PASSWORD, _PARAMETER) for found in each.finditer(self._written))
         if MASK in passwords:
             raise FatalError(f"The password of {self} was not saved. Put the URL in a variable, and use env:NAME.")
@@ -62,7 +65,14 @@ class Address(str):
     def file(self) -> str | None:
         """The path of an embedded database, as written."""
         path = self.partition("://")[2].removeprefix("/").partition("?")[0]
-        return path if self.dialect in ("duckdb", "sqlite") and path not in ("", ":memory:") else None
+        embedded = self.dialect in ("duckdb", "sqlite") and path not in ("", ":memory:")
+        return unquote(path) if embedded and not _VARIABLE.search(self) else None
+
+
+def _environment(name: str) -> str:
+    if not (value := os.environ.get(name, "").strip()):
+        raise FatalError(f"The environment variable {name} is not set. Set it, and run again.")
+    return value
 
 
 def _swap(found: re.Match[str], password: str) -> str:
@@ -70,6 +80,8 @@ def _swap(found: re.Match[str], password: str) -> str:
 
 
 def _mask(found: re.Match[str]) -> str:
+    if _VARIABLE.fullmatch(found[1]):
+        return found[0]
     # Masking a plain word such as "postgres" wherever it occurs would damage data.
     if found[1] != MASK and not (found[1].isalpha() and found[1].islower()):
         protect(found[1])

@@ -51,27 +51,30 @@ def _check_confined(sql: str, dialect: str) -> None:
 
 
 @lru_cache(maxsize=32)
-def _engine(database: Database, read_only: bool) -> sa.Engine:
-    url, arguments = sa.make_url(database.url), {}
-    if database.file:
-        options = {"uri": "true", "mode": "ro" if read_only else "rwc"}
-        url = url.set(database=f"file:{quote(str(database.file))}").update_query_dict(options)
-    if url.drivername == "postgresql":
-        url = url.set(drivername="postgresql+psycopg")
-    if database.dialect == "postgresql" and "psycopg" in url.drivername and "connect_timeout" not in url.query:
-        arguments["connect_timeout"] = _CONNECT_SECONDS
-    # No pool: a notebook idles for hours, and must hold no lock or stale connection meanwhile.
-    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=arguments)
+def engine_for(database: Database, read_only: bool) -> sa.Engine:
+    try:
+        url, arguments = sa.make_url(database.url), {}
+        if database.file:
+            options = {"uri": "true", "mode": "ro" if read_only else "rwc"}
+            url = url.set(database=f"file:{quote(str(database.file))}").update_query_dict(options)
+        if url.drivername == "postgresql":
+            url = url.set(drivername="postgresql+psycopg")
+        if "psycopg" in url.drivername and "connect_timeout" not in url.query:
+            arguments["connect_timeout"] = _CONNECT_SECONDS
+        # No pool: a notebook idles for hours, and must hold no lock or stale connection meanwhile.
+        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=arguments)
+    except ImportError as error:
+        raise FatalError(f"{database.shown} needs the driver {error.name!r}. Install it with pip.") from None
+    except sa.exc.NoSuchModuleError:
+        raise FatalError(f"No driver for {database.dialect!r} is installed. Install its SQLAlchemy dialect.") from None
+    except (sa.exc.SQLAlchemyError, ValueError):
+        raise FatalError(f"{database.shown} is not a URL like postgresql://user@host:5432/database.") from None
 
 
 def _connect(database: Database, read_only: bool) -> sa.Connection:
     try:
-        return _engine(database, read_only).connect().execution_options(no_parameters=True)
-    except ImportError as error:
-        raise FatalError(f"{database.shown} needs the driver {error.name!r}. Install it with pip.") from None
-    except sa.exc.NoSuchModuleError:
-        raise FatalError(f"SQLAlchemy does not know {database.dialect!r}. Install its dialect with pip.") from None
-    except (sa.exc.SQLAlchemyError, ValueError) as error:
+        return engine_for(database, read_only).connect().execution_options(no_parameters=True)
+    except sa.exc.SQLAlchemyError as error:
         raise FatalError(f"Cannot connect to {database.shown}: {_summary(error, database)}") from None
 
 

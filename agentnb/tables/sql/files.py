@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,7 @@ from agentnb.spec.errors import GraphError, NodeError, suggest
 from agentnb.tables.reading import SUFFIXES, split_options
 from agentnb.tables.sql.names import mentions
 from agentnb.tables.sql.request import Request
-from agentnb.tables.sql.tokens import END, code_of
+from agentnb.tables.sql.tokens import END, code_of, only_reads
 from agentnb.tables.sql.values import quoted
 
 
@@ -28,24 +29,27 @@ def with_files(request: Request) -> tuple[str, dict[str, pd.DataFrame]]:
     names: dict[str, str] = {}
     for kind, name, start, end in reversed(list(mentions(sql))):
         if kind == "table":
-            if dataset and name not in tables and (found := tables_in(dataset).get(name.lower())):
-                tables[name] = _read(request, dataset, found.name)
-            continue
+            if not dataset or not (found := tables_in(dataset).get(name.lower())):
+                continue
+            if request.read:
+                tables[name] = _read(request, request.read, dataset, found.name)
+                continue
+            name = found.name
         if "://" in name or name.startswith(":"):
             continue
         folder = _folder_of(name, request, dataset)
         path = split_options(name)[0]
-        if kind == "path" or lasting or path.suffix.lower() not in SUFFIXES:
-            for each in _matches(folder, path):
-                request.opens(each)
-            replacement = quoted(str(folder / path))
-        else:
+        if request.read and kind == "file" and not lasting and path.suffix.lower() in SUFFIXES:
             if name not in names:
                 # DuckDB lets a query call `orders.csv` just `orders`.
                 names[name] = name if path.stem.lower() in taken else path.stem
                 taken.add(names[name].lower())
-                tables[names[name]] = _read(request, folder, name)
+                tables[names[name]] = _read(request, request.read, folder, name)
             replacement = quoted(names[name], '"')
+        else:
+            for each in _matches(folder, path) if kind == "path" else _found(request, folder, path):
+                request.opens(each)
+            replacement = quoted(str(folder / path))
         sql = sql[:start] + replacement + sql[end:]
     return sql, tables
 
@@ -73,24 +77,38 @@ def _matches(folder: Path, path: Path) -> list[Path]:
     return [folder / each for each in sorted(glob.glob(str(path), root_dir=folder, recursive=True))]
 
 
-def _read(request: Request, folder: Path, name: str) -> pd.DataFrame:
-    path, options = split_options(name)
+def _found(request: Request, folder: Path, path: Path) -> list[Path]:
     files = _matches(folder, path)
     if request.confined:
         allowed = (request.folder or folder).resolve()
         if not all(file.resolve().is_relative_to(allowed) for file in (folder / path, *files)):
-            raise NodeError(f"This query may not read {name!r}: it is outside the folder that it is confined to.")
-    if not files:
-        nearby = (each.name for each in (folder / path).parent.glob("*") if each.suffix.lower() in SUFFIXES)
-        raise NodeError(f"There is no file {str(path)!r} in {folder}.{suggest(path.name, nearby)}")
+            raise NodeError(f"This query may not read {str(path)!r}: it is outside the folder that it is confined to.")
+    if not files and only_reads(request.sql):  # Otherwise an earlier statement may write it.
+        raise _no_file(folder, path)
     if files != [folder / path]:  # A pattern can come to match more files.
         for parent in {file.parent for file in files}:
             request.opens(parent)
+    return files
+
+
+def _no_file(folder: Path, path: Path) -> NodeError:
+    nearby = (each.name for each in (folder / path).parent.glob("*") if each.suffix.lower() in SUFFIXES)
+    return NodeError(f"There is no file {str(path)!r} in {folder}.{suggest(path.name, nearby)}")
+
+
+def _read(request: Request, read: Callable[[Path], pd.DataFrame], folder: Path, name: str) -> pd.DataFrame:
+    path, options = split_options(name)
     tables = []
-    for file in files:
+    for file in _found(request, folder, path):
         request.opens(file)
         try:
-            tables.append(request.read(Path("#".join([str(file), *map("=".join, options.items())]))))
+            tables.append(read(Path("#".join([str(file), *map("=".join, options.items())]))))
         except GraphError as error:
             raise NodeError(str(error)) from None
-    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+    if not tables:
+        raise _no_file(folder, path)
+    table = tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+    # pandas has no type for a day, and SQL's DATE has arithmetic and a text form of its own.
+    times = table.select_dtypes("datetime")
+    days = [column for column, cells in times.items() if cells.equals(cells.dt.normalize())]
+    return table.astype(dict.fromkeys(days, "date32[pyarrow]")) if days else table

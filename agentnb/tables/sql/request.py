@@ -61,7 +61,8 @@ class Request:
     confined: bool = False
     """Whether it may only read."""
     max_rows: int | None = None
-    read: Callable[[Path], pd.DataFrame] = read_table
+    read: Callable[[Path], pd.DataFrame] | None = read_table
+    """`None` leaves the files to DuckDB's own readers."""
     opens: Callable[[Path], object] = lambda path: None
     """Told of each file before it is read."""
     stopper: Stopper = field(default_factory=Stopper)

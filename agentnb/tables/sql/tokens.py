@@ -26,7 +26,7 @@ class Token(NamedTuple):
     @property
     def key(self) -> str:
         """What to compare with a keyword or a sign."""
-        return self.text.lower() if self.kind in ("word", "sign") else ""
+        return self.text.lower() if self.kind in ("word", "sign") else f"<{self.kind}>"
 
     @property
     def content(self) -> str:

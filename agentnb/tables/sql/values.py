@@ -26,12 +26,12 @@ from agentnb.spec.templates import Sandbox, Text
 from agentnb.spec.values import cells, is_instance, is_missing, is_series
 from agentnb.tables.sql.tokens import END, Token, has_backslash_escapes, tokenize
 
-_KEY = secrets.token_hex(6)  # So that no data can pose as a hole.
-_HOLE = re.compile(rf"\0{_KEY}(\d+)\0")
+_KEY = f"{secrets.randbits(48):015}"  # So that no data can pose as a hole.
+_HOLE = re.compile(rf"\x00{_KEY}(\d+)\x00")
 _held: ContextVar[list[Any]] = ContextVar("held")
 
-Bare = Callable[[Any, str], str | None]
-"""Given a value outside quotes and the token before it: the SQL that it stands for, or `None` for a literal."""
+Bare = Callable[[Any, tuple[str, str]], str | None]
+"""Given a value outside quotes and the two tokens before it: its SQL, or `None` for a literal."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def _identifier(value: Any) -> _Names:
     return _Names(tuple(map(_text, value if isinstance(value, list) else [value])))
 
 
-@jinja2.pass_context  # Keeps Jinja from folding constants into the text.
-def _hold(_: object, value: Any) -> str:
+def hold(value: Any) -> str:
+    """The hole that stands for `value` while a query renders."""
     if isinstance(value, Raw):
         return value.text
     held = _held.get()
@@ -63,9 +63,23 @@ def _hold(_: object, value: Any) -> str:
     return f"\0{_KEY}{len(held) - 1}\0"
 
 
-def for_sql(sandbox: Sandbox) -> Sandbox:
-    sandbox.finalize = _hold
-    sandbox.filters.update(identifier=_identifier, raw=lambda value: Raw(str(value)))
+def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
+    """People write `in ('{{ xs | join("', '") }}')`. The commas and quotes are theirs; each item stays a value."""
+
+    @jinja2.pass_context
+    def joined(context: Any, items: Any, separator: Any = "", attribute: Any = None) -> Any:
+        if attribute is None and re.fullmatch(r"'? *, *'?", str(separator)):
+            return Raw(separator.join(hold(item) for item in _plain(list(items))))
+        return join(context.eval_ctx, items, separator, attribute)
+
+    return joined
+
+
+def for_sql(sandbox: Sandbox, printed: Callable[[Any], str] = hold) -> Sandbox:
+    # Asking for the context keeps Jinja from folding constants into the text.
+    sandbox.finalize = jinja2.pass_context(lambda _, value: printed(value))
+    sandbox.filters.update(identifier=_identifier, raw=lambda value: Raw("" if value is None else str(value)))
+    sandbox.filters["join"] = _joining(sandbox.filters["join"])
     return sandbox
 
 
@@ -79,8 +93,8 @@ class Query(Text):
     @cached_property
     def outline(self) -> str:
         """The SQL of every branch, with `?` for each value."""
-        parts = {"data": None, "variable_begin": "?", "block_begin": " "}
-        return "".join(parts.get(kind, "") or (text if kind == "data" else "") for _, kind, text in self.lexed())
+        marks = {"variable_begin": "?", "block_begin": " "}
+        return "".join(text if kind == "data" else marks.get(kind, "") for _, kind, text in self.lexed())
 
     def sql(self, values: Mapping[str, Any], dialect: str = "duckdb", bare: Bare | None = None) -> str:
         held: list[Any] = []
@@ -153,7 +167,7 @@ class _Writer:
             hole = _HOLE.fullmatch(token.text)
             value = self.held[int(hole[1])] if hole else token.text
             listed = (earlier.key, before.key) == ("in", "(")
-            if self.bare and (sql := self.bare(value, before.key)) is not None:
+            if self.bare and (sql := self.bare(value, (earlier.key, before.key))) is not None:
                 parts[token.start] = sql
             elif before.key == "in" or (listed and isinstance(value, list)):
                 items = value if isinstance(value, list) else [] if value is None else [value]
