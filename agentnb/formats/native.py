@@ -22,7 +22,11 @@ from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Edge, Resource, Workflow
 
 FORMAT = "agentnb/1"
-RESOURCES = {"agents": ("agentnb.plugins.agent", "Agent"), "tags": ("agentnb.spec.tags", "Tag")}
+RESOURCES = {
+    "agents": ("agentnb.plugins.agent", "Agent"),
+    "tags": ("agentnb.spec.tags", "Tag"),
+    "memories": ("agentnb.memory.collection", "Memory"),
+}
 
 
 class File(Definition):
@@ -38,6 +42,7 @@ class File(Definition):
     variables: dict[str, Any] = Field({}, description="By name: a default, or a JSON Schema.")
     agents: list[dict[str, Any]] = []
     tags: list[dict[str, Any]] = []
+    memories: list[dict[str, Any]] = []
     nodes: list[dict[str, Any]]
     edges: list[dict[str, Any]] = []
     pins: dict[str, list[dict[str, Any]]] = Field({}, description="By node: `inputs` and the `value` pinned to them.")
@@ -153,6 +158,7 @@ def parse(data: Any, origin: Origin) -> Workflow:
         edges={(e.source, e.target): e for _, e in each("edges", dict(enumerate(file.edges)), lambda f: Edge(**f))},
         agents=named("agents", lambda fields: _parse_resource("agents", fields)),
         tags=named("tags", lambda fields: _parse_resource("tags", fields)),
+        memories=named("memories", lambda fields: _parse_resource("memories", fields)),
         pins=dict(each("pins", file.pins, lambda pins: tuple(Pin(**codec.decode(pin)) for pin in pins))),
         model=file.model,
         concurrency=file.concurrency,
