@@ -16,7 +16,7 @@ from agentnb.spec.codec import Unstorable, digest, digest_text
 from agentnb.spec.values import SCALARS
 
 _MUTATORS = {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "put"}
-_INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 
 
 class _Summary(NamedTuple):
@@ -73,7 +73,7 @@ def outside_names(function: FunctionType) -> dict[str, Any]:
 def is_users(function: FunctionType) -> bool:
     """Whether the user wrote it, rather than a library."""
     ours = (function.__module__ or "").partition(".")[0] == "agentnb"
-    return not ours and not function.__code__.co_filename.startswith(_INSTALLED)
+    return not ours and not function.__code__.co_filename.startswith(INSTALLED)
 
 
 def _functions_in(value: Any) -> list[Any]:

@@ -41,14 +41,14 @@ def carry(function: Any) -> Carried:
     name = getattr(function, "__name__", "")
     name = name if name.isidentifier() else "function"
     inner = inspect.unwrap(function)
-    if not isinstance(inner, FunctionType) or not (piece := _function_piece(inner.__code__)):
+    if not isinstance(inner, FunctionType) or not (piece := function_piece(inner.__code__)):
         return Carried(name, "", [f"the source of {name!r} cannot be found. Define it with `def`, in a cell or a file"])
-    carrier = _Carrier(inner.__globals__)
+    carrier = Carrier(inner.__globals__)
     carrier.define(name, function, piece)
     return Carried(name, carrier.source(), carrier.missing)
 
 
-class _Carrier:
+class Carrier:
     def __init__(self, home: dict[str, Any]) -> None:
         self.home = home
         self.imports: set[str] = set()
@@ -101,12 +101,12 @@ class _Carrier:
             return _class_piece(value) if value.__module__ in ("__main__", self.home.get("__name__")) else None
         inner = inspect.unwrap(value) if callable(value) else None
         if isinstance(inner, FunctionType) and (inner.__globals__ is self.home or inner.__module__ == "__main__"):
-            return _function_piece(inner.__code__) if is_users(inner) else None
+            return function_piece(inner.__code__) if is_users(inner) else None
         return None
 
     def _constant(self, name: str, value: Any) -> None:
         try:
-            text = self._literal(value)
+            text = self.literal(value)
         except (TypeError, RecursionError):
             self.missing.append(f"it uses {name!r}, a {type(value).__name__}. Create it inside the function")
             return
@@ -115,14 +115,14 @@ class _Carrier:
         else:
             self.blocks.append(f"{name} = {text}")
 
-    def _literal(self, value: Any) -> str:
+    def literal(self, value: Any) -> str:
         kind = type(value)
         if kind in SCALARS or kind is bytes:
             return f"float('{value}')" if kind is float and not abs(value) < float("inf") else repr(value)
         if kind is dict:
-            return "{" + ", ".join(f"{self._literal(k)}: {self._literal(v)}" for k, v in value.items()) + "}"
+            return "{" + ", ".join(f"{self.literal(k)}: {self.literal(v)}" for k, v in value.items()) + "}"
         if kind in (list, tuple, set, frozenset):
-            items = [self._literal(item) for item in value]
+            items = [self.literal(item) for item in value]
             listed = f"[{', '.join(items if kind in (list, tuple) else sorted(items))}]"
             return listed if kind is list else f"{kind.__name__}({listed})"
         if kind is re.Pattern:
@@ -137,9 +137,9 @@ class _Carrier:
             return self._using("pathlib", f"pathlib.Path({value.as_posix()!r})")
         if is_table(value) and value.size < limits.CARRIED_CHARACTERS:
             data, index = value.to_dict("list"), value.index.tolist()
-            return self._using("pandas", f"pandas.DataFrame({self._literal(data)}, index={self._literal(index)})")
+            return self._using("pandas", f"pandas.DataFrame({self.literal(data)}, index={self.literal(index)})")
         if kind.__module__ == "numpy" and hasattr(value, "tolist"):
-            array = f"numpy.array({self._literal(value.tolist())}, {json.dumps(str(value.dtype))})"
+            array = f"numpy.array({self.literal(value.tolist())}, {json.dumps(str(value.dtype))})"
             return self._using("numpy", array if value.ndim else f"{array}[()]")
         if (name := getattr(value, "__name__", "")).isidentifier() and callable(value):
             self.bind(name, value)
@@ -194,7 +194,7 @@ def _definitions(text: str) -> dict[int, list[_Definition]]:
     return found
 
 
-def _function_piece(code: CodeType) -> _Piece | None:
+def function_piece(code: CodeType) -> _Piece | None:
     return _located(code, code.co_filename)
 
 
