@@ -13,6 +13,7 @@ from agentnb.engine.capture import describe
 from agentnb.engine.context import Context, files_unchanged
 from agentnb.engine.frame import published
 from agentnb.engine.mapping import Mapping
+from agentnb.engine.signals import Waiting
 from agentnb.engine.threads import in_thread
 from agentnb.spec.codec import Unstorable, digest
 from agentnb.spec.errors import FatalError, NodeError, StoreError
@@ -36,6 +37,8 @@ class _Execution:
 
     async def run(self) -> Any:
         context, node = self._context, self._node
+        if context.address.node in context.drive.options.withheld:
+            raise Waiting
         context.frame.begin(node.name)
         values = context.frame.values_for(node.name)
         if context.workflow.tags:

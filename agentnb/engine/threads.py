@@ -63,8 +63,8 @@ def at_exit(closer: Callable[[], Coroutine[Any, Any, None]], *, first: bool = Fa
 
 
 def _close() -> None:
-    if sdk := sys.modules.get("agentnb.models.openai"):
-        at_exit(sdk.close_all)
+    if close_clients := getattr(sys.modules.get("agentnb.models.openai"), "close_all", None):
+        at_exit(close_clients)
     for closer in _closers:
         with contextlib.suppress(Exception, KeyboardInterrupt):
             submit(closer()).result(15)

@@ -63,7 +63,7 @@ def test_the_values_are_the_same_as_locally(client):
 
 def test_prints_and_failures_stay_with_their_rows_and_resume_redoes_only_those(client, tmp_path):
     source = "def work(item):\n print('row', item)\n return 1 / (item != 7 or mended.exists())"
-    with pytest.raises(RunFailed, match="1 of 20 rows failed. Row 7: ZeroDivisionError") as caught:
+    with pytest.raises(RunFailed, match=r"1 of 20 rows failed\. Row 7: ZeroDivisionError") as caught:
         mapped(source, 20, {"mended": tmp_path / "mended"}).run(executor=client)
 
     run = caught.value.run

@@ -150,7 +150,7 @@ def test_a_newer_store_is_refused_by_name(server):
 def test_a_damaged_store_is_named_and_left_as_it_is():
     HOME.mkdir()
     (HOME / "store.sqlite").write_bytes(junk := b"not a database" * 100)
-    with pytest.raises(StoreError, match="is damaged.*move the folder aside"):
+    with pytest.raises(StoreError, match=r"is damaged.*move the folder aside"):
         Graph().add(Template(name="a", template="x")).run()
     assert (HOME / "store.sqlite").read_bytes() == junk
 

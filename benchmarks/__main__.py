@@ -1,0 +1,10 @@
+"""Run the named benchmarks, or all that need no outside data, each in a process of its own."""
+
+import subprocess
+import sys
+
+ALL = ["engines", "calls", "scale", "cluster", "cells", "widgets", "memory", "local_model"]
+
+for name in sys.argv[1:] or ALL:
+    print(f"\n=== {name} ===", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
