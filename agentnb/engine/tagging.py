@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from agentnb.engine import threads
 from agentnb.spec import tags
 from agentnb.spec.errors import NodeError, brief
+from agentnb.spec.node import Node
+from agentnb.spec.workflow import Workflow
 from agentnb.tables.decoding import decode
 
 if TYPE_CHECKING:
@@ -33,6 +37,16 @@ async def contents(context: Context) -> dict[str, Any]:
     return {tags.CONTENTS: found} if found else {}
 
 
+def known_contents(node: Node, workflow: Workflow) -> dict[str, Any]:
+    """`contents`, for a preview outside a run. A URL, or a file that cannot be read, is left out."""
+    found = {}
+    for tag in tags.used_by(node, workflow):
+        if not tag.is_remote and (workflow.trusts(tag) or not any(tag.needs_trust(workflow))):
+            with contextlib.suppress(NodeError):
+                found[tag.name] = tag.value if tag.file is None else _read(workflow.path(tag.file))
+    return {tags.CONTENTS: found} if found else {}
+
+
 def _text(context: Context, tag: tags.Tag) -> str:
     assert tag.file is not None
     if tag.is_remote:
@@ -41,6 +55,10 @@ def _text(context: Context, tag: tags.Tag) -> str:
             fetched.setdefault(tag.file, _decode(threads.submit(_fetch(tag.file)).result()))
         return fetched[tag.file]
     context.depends_on(path := context.workflow.path(tag.file))
+    return _read(path)
+
+
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return _decode(file.read(TAG_BYTES + 1))

@@ -33,8 +33,8 @@ class Memory(Resource):
 
     section = "memories"
 
-    name: str = Field(DEFAULT, pattern=r"^\S(.*\S)?$")
-    model: ModelField = Field(None, description="The embedding model. By default the embedded MiniLM.")
+    name: str = Field(default=DEFAULT, pattern=r"^\S(.*\S)?$")
+    model: ModelField = Field(default=None, description="The embedding model. By default the embedded MiniLM.")
 
     def __init__(self, name: str | None = None, **fields: Any) -> None:
         super().__init__(**{"name": DEFAULT if name is None else name} | fields)

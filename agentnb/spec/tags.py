@@ -30,8 +30,8 @@ class Tag(Resource):
 
     section = "tags"
 
-    value: Any = Field(None, description="What the tag stands for.")
-    file: str | None = Field(None, min_length=1, description="A path or URL, whose text the tag stands for.")
+    value: Any = Field(default=None, description="What the tag stands for.")
+    file: str | None = Field(default=None, min_length=1, description="A path or URL, whose text the tag stands for.")
 
     @field_validator("name")
     @classmethod

@@ -77,7 +77,7 @@ def test_a_run_without_a_store_recalls_its_own_saves_and_writes_nothing(server, 
 
 def test_search_follows_additions_and_removals(memory):
     assert memory.add(FACTS, source="wiki") == 3
-    assert list(memory.search("who leads logistics", k=2)["text"])[0] == FACTS[2]
+    assert memory.search("who leads logistics", k=2)["text"][0] == FACTS[2]
     assert memory.add([FACTS[0], "who leads logistics now"], source="chat") == 1
     assert list(memory.search("who leads logistics", k=9)["source"]) == ["chat", "wiki", "wiki", "wiki"]
     assert memory.forget("wiki") == 3

@@ -42,13 +42,13 @@ class TaskNode(Staffed):
     main = "text"
 
     text: TemplateText = Field(description="What to do, in plain language.")
-    agent: AgentField | None = Field(None, description="The agent that does it.")
-    plugin: str | None = Field(None, description="The plugin that does it, in one call.")
-    blackboard: Names = Field((), description="The earlier tasks whose results it reads from the blackboard.")
-    recall: bool = Field(False, description="Whether it searches the memory with its text.")
-    memory: str = Field(DEFAULT, description="The flow's memory.")
-    output: Output = Field("auto", description="Where its result goes.")
-    gives_array: bool = Field(False, description="Whether the next task runs for each element of its result.")
+    agent: AgentField | None = Field(default=None, description="The agent that does it.")
+    plugin: str | None = Field(default=None, description="The plugin that does it, in one call.")
+    blackboard: Names = Field(default=(), description="The earlier tasks whose results it reads from the blackboard.")
+    recall: bool = Field(default=False, description="Whether it searches the memory with its text.")
+    memory: str = Field(default=DEFAULT, description="The flow's memory.")
+    output: Output = Field(default="auto", description="Where its result goes.")
+    gives_array: bool = Field(default=False, description="Whether the next task runs for each element of its result.")
 
     def reads(self) -> Iterable[Read]:
         return map(Read, [*template(self.text).names, *self.blackboard])
@@ -142,8 +142,8 @@ class TaskNode(Staffed):
         if model.is_local:  # It calls whatever it is offered, and would invent a mail to send.
             tools = [tool for tool in tools if _mentions(self.text, tool)]
         shape = arrays.shape_for(model) if self.gives_array else None
-        instructions = [agent and tags.render(agent.instructions, context.values), shape and arrays.INSTRUCTION]
-        system = "\n\n".join(filter(None, instructions))
+        role = tags.render(agent.instructions, context.values) if agent else ""
+        system = f"{role}\n\n{arrays.INSTRUCTION}".lstrip() if shape else role
         answer = await converse(
             context,
             [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": briefing}],

@@ -105,7 +105,7 @@ class _Step(BaseModel):
     text: str = Field(min_length=1)
     plugin: str | None = None
     each: bool = False
-    inputs: list[Source] = Field(["previous"], max_length=3)
+    inputs: list[Source] = Field(default=["previous"], max_length=3)
     output: Output = "auto"
 
     @model_validator(mode="before")
@@ -128,7 +128,8 @@ def _shape(plugins: list[str], known_tags: set[str]) -> type[BaseModel]:
                     raise ValueError(f"there is no tag #{name}")
         return tasks
 
-    step: Any = create_model("Task", __base__=_Step, plugin=(Literal[*plugins] | None if plugins else None, None))
+    installed: Any = Literal[*plugins] | None if plugins else None
+    step: Any = create_model("Task", __base__=_Step, plugin=(installed, None))
     tasks = Annotated[list[step], Field(min_length=1, max_length=MOST_TASKS), AfterValidator(check)]
     return create_model("Plan", tasks=(tasks, ...))
 

@@ -20,11 +20,11 @@ class Task(Definition):
     """One step of a `Flow`, done by the model or, with `plugin`, by one call of that plugin."""
 
     text: TemplateText = Field(description="What to do, in plain language. Tags expand in it.")
-    name: Name | None = Field(None, description="Its node's name. By default task_1, task_2 and so on.")
-    plugin: str | None = Field(None, description="A plugin or `plugin.operation` that the agent has installed.")
+    name: Name | None = Field(default=None, description="Its node's name. By default task_1, task_2 and so on.")
+    plugin: str | None = Field(default=None, description="A plugin or `plugin.operation` that the agent has installed.")
     inputs: Annotated[tuple[Source, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = ("previous",)
     output: Output = "auto"
-    each: bool = Field(False, description="Run once for each element of the previous task's JSON array.")
+    each: bool = Field(default=False, description="Run once for each element of the previous task's JSON array.")
 
     def __init__(self, text: str | None = None, **fields: Any) -> None:
         super().__init__(**fields if text is None else {"text": text, **fields})
@@ -47,7 +47,7 @@ def nodes_for(tasks: Sequence[Task], agent: Agent | str | None, memory: str) -> 
     names = [task.name or f"task_{number}" for number, task in enumerate(tasks, 1)]
     if problems := list(_problems(tasks, names)):
         raise GraphError(*problems)
-    nodes, shared = [], list[str]()
+    nodes, shared = [], tuple[str, ...]()
     for position, (name, task) in enumerate(zip(names, tasks, strict=True)):
         fields: dict[str, Any] = {"name": name, "text": task.text, "agent": agent, "plugin": task.plugin}
         if position:
@@ -67,7 +67,7 @@ def nodes_for(tasks: Sequence[Task], agent: Agent | str | None, memory: str) -> 
             )
         )
         if task.output in ("blackboard", "auto"):
-            shared = [*shared, name]
+            shared += (name,)
     return nodes
 
 

@@ -37,9 +37,10 @@ class Chat:
         vocabulary = model_file(source, "tokenizer.json").read_text(encoding="utf-8")
         self._tokenizer = Tokenizer.from_str(vocabulary)
         self._tokenizer.encode_special_tokens = True  # A marker inside a message stays text.
-        self._start, self._end = map(self._tokenizer.token_to_id, ("<|im_start|>", "<|im_end|>"))
-        if self._end is None:
+        start, end = map(self._tokenizer.token_to_id, ("<|im_start|>", "<|im_end|>"))
+        if start is None or end is None:
             raise FatalError(f"The embedded runtime needs a model that chats in ChatML, and {source} does not.")
+        self._start, self._end = start, end
         self._vocabulary = LLTokenizer(vocabulary, eos_token=self._end)
         self.network = Network(converted(model_file(source, "model.safetensors"), self._shape), self._shape)
         self._thread = ThreadPoolExecutor(1, "agentnb-local")
