@@ -1,0 +1,178 @@
+"""A node's part in a run as a list of cases, each an input with its outcome, however its maps nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agentnb.engine import locating
+from agentnb.spec.errors import GraphError
+from agentnb.spec.node import ITEM
+from agentnb.spec.pins import fields_shown
+from agentnb.spec.plan import Plan
+from agentnb.spec.record import Address, Call, Lost, NodeStatus, Record, Result, ToolCall
+from agentnb.spec.values import SKIPPED, is_table, isolate, rows_of, table_of
+from agentnb.views.frames import position
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Unfinished(GraphError):
+    """A node has rows with no outcome, so any score would be a guess."""
+
+
+@dataclass
+class Case:
+    rows: tuple[int, ...]
+    """Its position in each map around it."""
+    label: Any
+    """Its entry in the index of the table that it comes from."""
+    inputs: dict[str, Any]
+    """The columns of its row; for a node outside any map, what the node read."""
+    result: Result
+
+    @property
+    def error(self) -> str | None:
+        """Why the case has no value, if a failure is the cause: its own, or that of its row further up."""
+        status, reason = self.result.status, self.result.reason
+        passed_over = status is NodeStatus.SKIPPED and reason.startswith(("its row failed", "it failed"))
+        return reason if status is NodeStatus.FAILED or passed_over else None
+
+    @property
+    def skipped(self) -> bool:
+        return self.result.status is NodeStatus.SKIPPED and not self.error
+
+    @property
+    def completed(self) -> bool:
+        return self.result.status is NodeStatus.COMPLETED
+
+    @property
+    def given_by_hand(self) -> str | None:
+        return self.result.origin if self.result.origin in ("pinned", "set") else None
+
+    @property
+    def name(self) -> str:
+        return f"row {position(self.rows)}" if self.rows else "its one case"
+
+
+class Cases:
+    """The cases of the node at `path`, in its last pass. Raises `Unfinished` unless all have an outcome."""
+
+    def __init__(self, plan: Plan, record: Record, path: str) -> None:
+        self.plan, self.record, self.path = plan, record, path
+        self.node = plan.find(path)[1]
+        with record.lock:
+            self.each = list(self._within(Case((), 0, {}, Result(NodeStatus.PENDING)), 1))
+        self.mapped = bool(self.node.for_each or locating.depth(plan, path)[0])
+        self._check()
+        if not self.mapped:
+            values = locating.values_at(plan, record, path)
+            self.each[0].inputs = {name: None if value is SKIPPED else value for name, value in values.items()}
+
+    def _within(self, outer: Case, level: int) -> Iterator[Case]:
+        """The cases below `outer`, from the `level`th name of the path on. One that ended above stands for itself."""
+        names = self.path.split(".")
+        if level > len(names):
+            yield outer
+            return
+        path = ".".join(names[:level])
+        if not (address := self._latest[path].get(outer.rows)):
+            yield outer if not outer.completed else Case(outer.rows, outer.label, outer.inputs, _set_above(path))
+        elif not (rows := self.record.rows.get(address)):
+            whole = Case(outer.rows, outer.label, outer.inputs, self.record.results[path][address])
+            yield from self._within(whole, level + 1)
+        else:
+            table = is_table(rows.source)
+            labels = rows.source.index if table else range(len(rows.results))
+            for row, item in enumerate(rows_of(rows.source) if table else rows.source):
+                inputs = dict(item) if isinstance(item, dict) else {ITEM: item}
+                label = (*outer.rows, row) if outer.rows else labels[row]
+                case = Case((*outer.rows, row), label, inputs, rows.results[row] or Result(NodeStatus.PENDING))
+                yield from self._within(case, level + 1)
+
+    @cached_property
+    def _latest(self) -> dict[str, dict[tuple[int, ...], Address]]:
+        names = self.path.split(".")
+        paths = [".".join(names[: count + 1]) for count in range(len(names))]
+        return {path: {each.rows: each for each in locating.addresses(self.plan, self.record, path)} for path in paths}
+
+    def _check(self) -> None:
+        about = f"Node {self.path!r} in run {self.record.id}"
+        why = f" The run {self.record.status}: {self.record.reason}" if self.record.reason else ""
+        open_ = [case for case in self.each if not (case.completed or case.skipped or case.error)]
+        whole = len(self.each) == 1 and not self.each[0].rows
+        if whole and (open_ or self.each[0].skipped or (self.mapped and not self.each[0].completed)):
+            result = self.each[0].result
+            raise Unfinished(
+                f"{about} has not run: it is {result.status}{result.reason and f' ({result.reason})'}.{why}"
+            )
+        if whole and self.mapped:
+            raise GraphError(f"{about} was set as a whole, so it has no rows of its own.")
+        if open_:
+            raise Unfinished(
+                f"{about} has not finished: {len(open_):,} of {len(self.each):,} rows have not run. "
+                f"Call resume().wait() first.{why}"
+            )
+        for case in self.each:
+            if lost := next((v for v in (case.result.value, *case.inputs.values()) if isinstance(v, Lost)), None):
+                raise GraphError(f"{about} holds a {lost.kind}, which the store could not keep. Run it again.")
+
+    def outputs(self, case: Case) -> dict[str, Any]:
+        """A case's value by output. A value without named parts goes under the node's name."""
+        if not case.completed:
+            return {}
+        return case.result.value if isinstance(case.result.value, dict) else {self.node.name: case.result.value}
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        given = (name for case in self.each for name in self.outputs(case))
+        return list(dict.fromkeys([*(self.node.output_names or ()), *given])) or [self.node.name]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for case in self.each for name in case.inputs))
+
+    def read(self, case: Case) -> dict[str, Any]:
+        """The part of a case's inputs that the node looked at."""
+        names = fields_shown(self.node, case.inputs) if self.mapped else case.inputs
+        return {name: case.inputs[name] for name in names if name != getattr(self.node, "examples", None)}
+
+    def calls(self) -> list[Call]:
+        """The model calls behind the cases' values."""
+        here, rows = Address(self.path), {case.rows for case in self.each}
+        depth = max(map(len, rows), default=0)
+        found = (call for call in self.record.calls if here.contains(call.address))
+        return [call for call in found if call.address.rows[:depth] in rows and still_counts(self.record, call)]
+
+
+def _set_above(path: str) -> Result:
+    return Result(NodeStatus.SKIPPED, reason=f"the value around {path!r} was given, not computed")
+
+
+def still_counts(record: Record, call: Call | ToolCall) -> bool:
+    """Whether a call is behind a result that the run holds now, rather than one since redone or replaced."""
+    result = record.at(call.address)
+    # The store rounds times.
+    return result is not None and call.started >= result.started - 0.001
+
+
+def table_for(cases: list[Case], columns: list[str], added: dict[str, list[Any]]) -> pd.DataFrame:
+    """The cases' input `columns` on their own index, with further columns beside them."""
+    import pandas as pd
+
+    names = {column: f"input_{column}" if column in added else column for column in columns}
+    records = [
+        {name: isolate(case.inputs.get(column)) for column, name in names.items()}
+        | {name: isolate(values[row]) for name, values in added.items()}
+        for row, case in enumerate(cases)
+    ]
+    index = pd.Index([case.label for case in cases], tupleize_cols=False)
+    return table_of(records, [*names.values(), *added]).set_axis(index)
+
+
+def unwrapped(parts: Mapping[str, Any]) -> Any:
+    """The one part itself, or else all by name."""
+    return next(iter(parts.values())) if len(parts) == 1 else dict(parts)

@@ -1,0 +1,249 @@
+"""`agentnb.compare`: what changed in one node between two runs, and whether that is more than noise."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentnb import launch
+from agentnb.evaluation import statistics
+from agentnb.evaluation.cases import Case, Cases, table_for
+from agentnb.evaluation.expecting import right_answers
+from agentnb.evaluation.labels import fingerprint
+from agentnb.evaluation.pairing import pair
+from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
+from agentnb.models.model import Model
+from agentnb.spec.definition import Export
+from agentnb.spec.errors import GraphError
+from agentnb.spec.plan import reachable
+from agentnb.spec.record import Call, NodeStatus
+from agentnb.spec.values import table_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from agentnb.run import Run
+
+_RUNS_SEARCHED = 10
+
+
+def compare(
+    before: Run,
+    after: Run,
+    node: str,
+    expected: Any = None,
+    *,
+    scorer: Callable[..., Any] | None = None,
+    rubric: str | None = None,
+    judge: Model | str | None = None,
+    overlap: bool = False,
+) -> Comparison:
+    """Set two runs of `node` side by side. Rows are paired by their input, so their order does not matter.
+
+    `expected`, `scorer`, `rubric` and `judge` are those of `Run.evaluate`. Runs over different rows are an error,
+    unless `overlap` says to compare the rows that they have in common.
+    """
+    for run in (before, after):
+        if not hasattr(run, "_record"):
+            raise GraphError(f"compare takes two runs, not a {type(run).__name__}. For an id, use graph.open_run(id).")
+    if before.id == after.id:
+        raise GraphError("Both are the same run: resume() changes a run in place. After an edit, call graph.run().")
+    comparison = Comparison(before, after, node, Scoring(expected, scorer, rubric, judge), overlap)
+    warn_of(comparison._doubts)
+    return comparison
+
+
+def previous_run(run: Run, node: str) -> Run | None:
+    """The newest stored run before this one in which `node` ran."""
+    ids = run.graph.runs()["id"].tolist()
+    for id in ids[ids.index(run.id) + 1 if run.id in ids else 0 :][:_RUNS_SEARCHED]:
+        earlier = run.graph.open_run(id)
+        results = earlier._record.results.get(node, {}).values()
+        if any(
+            each.status in (NodeStatus.COMPLETED, NodeStatus.FAILED) and each.origin != "reused" for each in results
+        ):
+            return earlier
+    return None
+
+
+class Edit(NamedTuple):
+    """One field of a definition, as text, in two versions."""
+
+    node: str
+    field: str
+    before: str
+    after: str
+
+
+class Comparison:
+    """One node in two runs. `before` and `after` are its evaluations, if there was a way to score."""
+
+    def __init__(self, before: Run, after: Run, node: str, scoring: Scoring, overlap: bool) -> None:
+        self.node = node
+        self._runs = before, after
+        self._cases = old, new = Cases(before._plan, before._record, node), Cases(after._plan, after._record, node)
+        self._label_columns = scoring.columns(new)
+        pairs = pair(old, new, self._label_columns, overlap)
+        # The later run's expected values hold for both, in case a wrong one was corrected in between.
+        answers = {name: [all[row] for _, row in pairs] for name, all in right_answers(new, scoring.expected).items()}
+        apart = max(len(old.each), len(new.each)) > len(pairs)
+        self._notes = [f"Only the {len(pairs):,} rows that both runs have are compared."] * apart
+        old.each, new.each = [old.each[row] for row, _ in pairs], [new.each[row] for _, row in pairs]
+        self._outputs = list(dict.fromkeys([*new.output_names, *old.output_names]))
+        self._changed = [row for row in range(len(pairs)) if self._state(0, row) != self._state(1, row)]
+        self.before = Evaluation(before._runner, old, scoring, answers) if scoring else None
+        if scoring.rubric and not scoring.judge:  # One judge for both, even if the edit was of the model.
+            holder, first = before._plan.find(node)
+            judge = before._runner.options.model_for(holder, first.named_model(holder.workflow) or None)
+            scoring = Scoring(scoring.expected, None, scoring.rubric, judge)
+        self.after = Evaluation(after._runner, new, scoring, answers) if scoring else None
+        self._doubts = [doubt for each in (self.before, self.after) if each for doubt in each._doubts]
+        self._notes += self.after._notes if self.after else ()
+
+    @cached_property
+    def changed(self) -> pd.DataFrame:
+        """The rows that differ: the input, then each output as `<output>_before` and `<output>_after`."""
+        return self._table(self._changed)
+
+    @cached_property
+    def fixed(self) -> pd.DataFrame:
+        """The rows whose score rose."""
+        return self._table(self._moved(1))
+
+    @cached_property
+    def broken(self) -> pd.DataFrame:
+        """The rows whose score fell."""
+        return self._table(self._moved(-1))
+
+    @cached_property
+    def p_value(self) -> float:
+        """How often chance alone splits fixed and broken rows this unevenly, by McNemar's exact test."""
+        return statistics.sign_test(len(self._moved(1)), len(self._moved(-1)))
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each run. `cost` prices reused replies too, so that the order of the runs does not matter."""
+        records = []
+        for cases, evaluation in zip(self._cases, (self.before, self.after), strict=True):
+            scores = evaluation.scores if evaluation else {}
+            record = {name: scores[name] for name in ("accuracy", "macro_f1") if name in scores}
+            record["failed"] = sum(bool(case.error) for case in cases.each)
+            results = cases.record.results.get(cases.path, {}).values()
+            if not any(result.origin == "reused" for result in results):
+                record |= usage(cases.calls()) | {"seconds": round(sum(result.seconds for result in results), 3)}
+            records.append(record)
+        columns = [*dict.fromkeys([*records[0], "calls", "cached", "tokens", "cost", "seconds"])]
+        return table_of(records, columns).astype({"cost": float, "seconds": float}).set_axis(["before", "after"])
+
+    def __repr__(self) -> str:
+        text = f"{self.node}: {len(self._changed):,} of {len(self._cases[1].each):,} rows changed"
+        if not self.before or not self.after:
+            return text
+        old, new = self.before.scores["accuracy"], self.after.scores["accuracy"]
+        return (
+            f"{text}; accuracy {old:.1%} → {new:.1%}, {len(self._moved(1)):,} fixed, {len(self._moved(-1)):,} broken, "
+            f"p = {self.p_value:.2g} ({self._verdict})"
+        )
+
+    def _repr_html_(self) -> str:
+        from agentnb.evaluation.reports import of_comparison
+
+        return of_comparison(self)
+
+    @property
+    def _significant(self) -> bool:
+        return self.p_value < 0.05
+
+    @property
+    def _verdict(self) -> str:
+        if not self._significant:
+            return "could be noise"
+        return f"{'better' if len(self._moved(1)) > len(self._moved(-1)) else 'worse'}, beyond noise"
+
+    def _state(self, side: int, row: int) -> object:
+        cases = self._cases[side]
+        case = cases.each[row]
+        return fingerprint(cases.outputs(case)) if case.completed else case.skipped
+
+    def _moved(self, direction: int) -> list[int]:
+        if not self.before or not self.after:
+            raise GraphError("To tell fixed from broken, compare needs expected=, scorer= or rubric=.")
+        old, new = self.before._marks, self.after._marks
+        return [row for row in new if row in old and (new[row].score - old[row].score) * direction > 0]
+
+    def _table(self, rows: list[int]) -> pd.DataFrame:
+        sides = dict(zip(("before", "after"), self._cases, strict=True))
+        added: dict[str, list[Any]] = {}
+
+        def add(name: str, cell: Callable[[Cases, Case], Any]) -> None:
+            for side, cases in sides.items():
+                added[f"{name}_{side}"] = [cell(cases, cases.each[row]) for row in rows]
+
+        answers = self.after._answers if self.after else {}
+        for output, values in answers.items():
+            added["expected" if len(answers) == 1 else f"expected_{output}"] = [values[row] for row in rows]
+        for output in self._outputs:
+            add(output, lambda cases, case, output=output: cases.outputs(case).get(output))  # type: ignore[misc]
+        for side, evaluation in (("before", self.before), ("after", self.after)):
+            if evaluation:
+                name = f"{'_' * ('score' in self._outputs)}score_{side}"
+                added[name] = [mark.score if (mark := evaluation._marks.get(row)) else None for row in rows]
+        if any(case.error for cases in self._cases for case in cases.each):
+            add("_error", lambda cases, case: case.error)
+        new = sides["after"]
+        columns = [column for column in new.columns if column not in self._label_columns]
+        return table_for([new.each[row] for row in rows], columns, added)
+
+    def _edits(self) -> Iterator[Edit]:
+        """How the node, what is inside it and what leads to it differ between the runs."""
+        old, new = (_definitions(run, self.node) for run in self._runs)
+        for path in dict.fromkeys([self.node, *new, *old]):
+            one, two = old.get(path, {}), new.get(path, {})
+            for field in dict.fromkeys([*two, *one]):
+                if one.get(field) != two.get(field):
+                    yield Edit(path, field, one.get(field, ""), two.get(field, ""))
+
+    def _changed_inputs(self) -> list[str]:
+        old, new = (run._record.inputs for run in self._runs)
+        return [name for name in new if name in old and not launch.same(old[name], new[name])]
+
+
+def usage(calls: list[Call]) -> dict[str, Any]:
+    """What these calls take when none is reused. An unknown price or count stays unknown."""
+    prices = [call.price for call in calls]
+    tokens = [count for call in calls for count in (call.input_tokens, call.output_tokens)]
+    return {
+        "calls": len(calls),
+        "cached": sum(call.cached for call in calls),
+        "tokens": None if None in tokens else sum(filter(None, tokens)),
+        "cost": None if None in prices else float(sum(filter(None, prices))),
+    }
+
+
+def _definitions(run: Run, path: str) -> dict[str, dict[str, str]]:
+    plan, found = run._plan, {}
+    above = reachable([path.partition(".")[0]], plan.before)
+    for each, holder, node in plan.walk():
+        if each.partition(".")[0] not in above:
+            continue
+        fields = {name: part for name, part in node.dump(Export()).items() if name != "name" and part is not None}
+        if isinstance(function := fields.get("function"), dict):
+            fields["function"] = "\n".join(function["source"])
+        if model := run._runner.options.model_of(holder, node):
+            # The default model may have been another when the run was made.
+            used = next((call.model for call in reversed(run._record.calls) if call.address.node == each), model.name)
+            fields |= model.request() | {"model": used}
+        if isinstance(agent := fields.get("agent"), str) and agent in holder.workflow.agents:
+            fields["agent"] = holder.workflow.agents[agent].dump(Export())
+        if pins := holder.workflow.pins.get(node.name):
+            fields["pins"] = [vars(pin) for pin in pins]
+        found[each] = {name: _text(part) for name, part in fields.items()}
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(map(_text, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

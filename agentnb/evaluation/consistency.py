@@ -1,0 +1,158 @@
+"""`graph.consistency`: how often a node agrees with itself over several runs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from agentnb import launch
+from agentnb.engine.budget import Budget
+from agentnb.engine.runner import Runner
+from agentnb.evaluation import judging
+from agentnb.evaluation.cases import Case, Cases, Unfinished, table_for, unwrapped
+from agentnb.evaluation.labels import fingerprint
+from agentnb.evaluation.pairing import pair
+from agentnb.evaluation.trials import finish, left_of, trial_options, without_saving
+from agentnb.models.model import Model
+from agentnb.spec.errors import GraphError
+from agentnb.spec.plan import Plan
+from agentnb.store.database import open_store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from agentnb.run import Run
+
+_RUNS_AT_ONCE = 4
+
+
+@dataclass(repr=False, eq=False)
+class Consistency:
+    """`scores["consistency"]` is the share of pairs of runs that agree, averaged over rows.
+
+    `rows` has, for each input, the `answer` that most others agree with, its `score`, and all `answers`.
+    """
+
+    node: str
+    scores: dict[str, Any]
+    rows: pd.DataFrame
+    runs: list[Run]
+    _cases: Cases
+    _notes: list[str]
+
+    def __repr__(self) -> str:
+        scores = self.scores
+        return (
+            f"{self.node}: consistency {scores['consistency']:.1%} over {scores['runs']} runs, "
+            f"{scores['rows']:,} rows, {scores['failed']:,} failed answers"
+        )
+
+    def _repr_html_(self) -> str:
+        from agentnb.evaluation.reports import of_consistency
+
+        return of_consistency(self)
+
+
+def consistency(
+    plan: Plan,
+    node: str,
+    inputs: Mapping[str, Any] | None,
+    run_of: Callable[[Runner], Run],
+    *,
+    n: int = 10,
+    scorer: Callable[[Any, Any], Any] | None = None,
+    rubric: str | None = None,
+    judge: Model | str | None = None,
+    concurrency: int | None = None,
+    sample: int | None = None,
+    model: Model | str | None = None,
+    budget: Budget | float | None = None,
+    cache: bool = True,
+) -> Consistency:
+    """Equal answers agree. Others do if `scorer(one, other)` or a judge says so. A failed one agrees with none."""
+    if type(n) is not int or n < 2:
+        raise GraphError(f"n is a number of runs, at least 2, not {n!r}.")
+    judging.check_scoring(scorer, rubric, judge)
+    plan, options = Plan(without_saving(plan)), trial_options([node], sample, model, budget)
+    given, store, runners = launch.gather_inputs(plan, inputs), open_store(), list[Runner]()
+    launch.check(plan, given, options)
+    # Runs that share a budget go one by one, so that each knows what is left.
+    at_once = 1 if options.budget else concurrency or _RUNS_AT_ONCE
+    while len(runners) < n:
+        left = left_of(options.budget, (runner.record for runner in runners))
+        # Draws start at 1, which leaves the replies of ordinary runs alone.
+        draws = range(len(runners) + 1, min(len(runners) + at_once, n) + 1)
+        runners += (
+            launch.launch(plan, given, replace(options, draw=draw, budget=left), cache=cache, store=store)
+            for draw in draws
+        )
+        finish(*runners)
+    cases, answers = _answers(runners, node)
+    agreement, notes = _agreement(runners[0], cases, answers, scorer, rubric, judge)
+    columns: dict[str, list[Any]] = {"answer": [], "score": [], "answers": [], "error": []}
+    for found, agrees in zip(answers.values(), agreement, strict=True):
+        support = [sum(score for runs, score in agrees.items() if run in runs) for run in range(n)]
+        values = [case.result.value if case and case.completed else None for case in found]
+        columns["answer"].append(values[max(range(n), key=lambda run: (support[run], values[run] is not None))])
+        columns["score"].append(fmean(agrees.values()))
+        columns["answers"].append(values)
+        errors = (case.error if case else runner.record.reason for case, runner in zip(found, runners, strict=True))
+        columns["error"].append(next(filter(None, errors), None))
+    failed = sum(not case or bool(case.error) for found in answers.values() for case in found)
+    scores = {"consistency": fmean(columns["score"]), "runs": n, "rows": len(answers), "failed": failed}
+    cases.each = [cases.each[row] for row in answers]
+    rows = table_for(cases.each, cases.columns, columns)
+    return Consistency(node, scores, rows, list(map(run_of, runners)), cases, notes)
+
+
+def _answers(runners: list[Runner], node: str) -> tuple[Cases, dict[int, list[Case | None]]]:
+    """The first run's cases and, by position among those, what each run made of it. `None` if it never got there."""
+    found: list[Cases | None] = []
+    for runner in runners:
+        try:
+            found.append(Cases(runner.plan, runner.record, node))
+        except Unfinished:
+            if runner.record.status != "failed" or (runner is runners[-1] and not any(found)):
+                raise
+            found.append(None)
+    first = next(filter(None, found))
+    answers: dict[int, list[Case | None]] = {row: [None] * len(runners) for row in range(len(first.each))}
+    for run, cases in enumerate(found):
+        for row, own in pair(first, cases, (), overlap=False) if cases else ():
+            answers[row][run] = cases and cases.each[own]
+    answers = {row: each for row, each in answers.items() if not all(case and case.skipped for case in each)}
+    if not any(case and case.completed for each in answers.values() for case in each):
+        raise GraphError(f"Node {node!r} gave no answer in any run. {runners[0].record.reason}".strip())
+    return first, answers
+
+
+def _agreement(
+    runner: Runner, cases: Cases, answers: dict[int, list[Case | None]], scorer: Any, rubric: str | None, judge: Any
+) -> tuple[list[dict[tuple[int, int], float]], list[str]]:
+    """For each row, how far each pair of runs agrees."""
+    agreement, disputes = [], []
+    for row, found in answers.items():
+        prints = [fingerprint(case.result.value) if case and not case.error else None for case in found]
+        pairs = dict.fromkeys(itertools.combinations(range(len(found)), 2), 0.0)
+        agreement.append(pairs)
+        for one, two in pairs:
+            if prints[one] and prints[one] == prints[two]:
+                pairs[one, two] = 1.0
+            elif (first := found[one]) and first.completed and (second := found[two]) and second.completed:
+                # In one order, so that the judge is asked once about two answers.
+                values = [first.result.value, second.result.value][:: 1 if str(prints[one]) < str(prints[two]) else -1]
+                disputes.append((pairs, (one, two), cases.each[row], dict(zip(("one", "other"), values, strict=True))))
+    marks, notes = [judging.Mark(0.0)] * len(disputes), []
+    if scorer:
+        marks = [judging.by_function(scorer, values, case.name) for _, _, case, values in disputes]
+    elif rubric and disputes:
+        material = [{"input": unwrapped(cases.read(case))} | values for _, _, case, values in disputes]
+        question = f"The two answers, 'one' and 'other', agree with each other. For this task: {rubric}"
+        marks, note = judging.by_model(runner, cases.path, question, judge, material)
+        notes.append(note)
+    for (pairs, runs, _, _), mark in zip(disputes, marks, strict=True):
+        pairs[runs] = mark.score
+    return agreement, notes

@@ -1,0 +1,92 @@
+"""A sweep's accuracy against its cost, as SVG."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from agentnb.evaluation.markup import Html, joined, tag
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WIDTH, _HEIGHT = 620, 300
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 596, 14, 252
+_BEST, _FRONTIER, _OTHER = "#1f9148", "#3574d4", "#7d8590"
+
+
+class _Point(NamedTuple):
+    variant: int
+    price: float
+    accuracy: float
+    low: float
+    high: float
+
+
+def plot(table: pd.DataFrame, best: int) -> str:
+    """Each variant is a numbered point with its interval. A line joins those that no cheaper one beats."""
+    scored = table[table["accuracy"].notna()]
+    known = (name for name in ("cost", "tokens") if scored[name].notna().all() and scored[name].any())
+    measure = next(known, "seconds")
+    points = [_Point(*row) for row in scored[[measure, "accuracy", "low", "high"]].astype(float).itertuples()]
+    across = _ticks(0, max(point.price for point in points) * 1.05 or 1)
+    up = [tick for tick in _ticks(min(each.low for each in points), max(each.high for each in points)) if tick < 1.001]
+    x, y = _scale(across, _LEFT, _RIGHT), _scale(up, _BOTTOM, _TOP)
+    frontier = _frontier(points)
+
+    parts = []
+    for tick in up:
+        parts.append(_line(_LEFT, y(tick), _RIGHT, y(tick), "currentColor", opacity=0.12))
+        parts.append(_label(f"{tick * 100:.4g}%", _LEFT - 8, y(tick) + 4, "end"))
+    for tick in across:
+        written = f"{tick:,.8f}".rstrip("0").rstrip(".")
+        parts.append(_line(x(tick), _BOTTOM, x(tick), _BOTTOM + 4, "currentColor", opacity=0.4))
+        parts.append(_label(f"${written}" if measure == "cost" else written, x(tick), _BOTTOM + 18))
+    parts.append(_line(_LEFT, _BOTTOM, _RIGHT, _BOTTOM, "currentColor", opacity=0.4))
+    parts.append(_label(f"{measure} of one run", (_LEFT + _RIGHT) / 2, _HEIGHT - 8))
+    parts.append(tag("g", _label("accuracy", 0, 0), transform=f"translate(12 {(_TOP + _BOTTOM) / 2}) rotate(-90)"))
+    path = " ".join(f"{x(point.price)},{y(point.accuracy)}" for point in frontier)
+    parts.append(tag("polyline", points=path, fill="none", stroke=_FRONTIER, stroke_dasharray="4 4", opacity=0.7))
+    colours = [_BEST if each.variant == best else _FRONTIER if each in frontier else _OTHER for each in points]
+    for point, colour in zip(points, colours, strict=True):
+        parts.append(_line(x(point.price), y(point.low), x(point.price), y(point.high), colour, 0.45, width=2))
+    for point, colour in sorted(zip(points, colours, strict=True), key=lambda each: each[0].variant == best):
+        parts.append(_dot(point, x(point.price), y(point.accuracy), colour))
+    size = {"width": _WIDTH, "viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "style": "max-width:100%"}
+    font = {"font_family": "system-ui,sans-serif", "font_size": 11}
+    about = {"xmlns": "http://www.w3.org/2000/svg", "role": "img", "aria_label": f"Accuracy against {measure}"}
+    return tag("svg", joined(parts), **size, **font, **about)
+
+
+def _frontier(points: list[_Point]) -> list[_Point]:
+    kept: list[_Point] = []
+    for point in sorted(points, key=lambda point: (point.price, -point.accuracy)):
+        if not kept or point.accuracy > kept[-1].accuracy:
+            kept.append(point)
+    return kept
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that cover a range in about five steps."""
+    unit = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6 >= high - low)
+    return [count * step for count in range(math.floor(low / step), math.ceil(high / step - 1e-9) + 1)]
+
+
+def _scale(ticks: list[float], start: int, end: int) -> Callable[[float], float]:
+    return lambda value: round(start + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (end - start), 1)
+
+
+def _line(x1: float, y1: float, x2: float, y2: float, colour: str, opacity: float, width: int = 1) -> Html:
+    return tag("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, stroke_width=width, opacity=opacity)
+
+
+def _label(text: str, x: float, y: float, anchor: str = "middle") -> Html:
+    return tag("text", text, x=x, y=y, text_anchor=anchor, fill="currentColor", opacity=0.7)
+
+
+def _dot(point: _Point, x: float, y: float, colour: str) -> Html:
+    number = tag("text", point.variant, x=x, y=y + 4, text_anchor="middle", fill="#fff", font_weight=600)
+    hint = tag("title", f"Variant {point.variant}: {point.accuracy:.1%}")
+    return tag("g", hint, tag("circle", cx=x, cy=y, r=10, fill=colour), number)

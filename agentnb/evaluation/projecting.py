@@ -1,0 +1,217 @@
+"""From a rehearsal and earlier runs to the calls, tokens and dollars still to come. NaN stands for unknown."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from math import isnan, nan
+from statistics import fmean
+
+from agentnb.engine import locating
+from agentnb.engine.items import items_of
+from agentnb.engine.runner import Runner
+from agentnb.evaluation.cases import still_counts
+from agentnb.evaluation.rehearsal import Tally, size_of, straight_source
+from agentnb.models import prices
+from agentnb.spec.errors import AgentnbError, brief
+from agentnb.spec.node import Node
+from agentnb.spec.plan import Plan, reachable
+from agentnb.spec.record import SETTLED, Call, NodeStatus, Record, Result
+from agentnb.spec.templates import expression
+
+_COLUMN = re.compile(r"(\w+)(?:\.\w+)?")
+
+
+@dataclass
+class Projected:
+    node: str
+    calls: float = 0
+    cached: int = 0
+    tokens: float = 0
+    cost: float = 0
+    basis: str = ""
+
+
+class _Trace:
+    """What one run shows of one node. A frame is one run of the graph that holds it."""
+
+    def __init__(self, record: Record, path: str) -> None:
+        self.record = record
+        latest = {address.rows: address for address in sorted(record.results.get(path, {}).copy())}
+        self.frames = [record.results[path][address] for address in latest.values()]
+        maps = [rows for address in latest.values() if (rows := record.rows.get(address))]
+        self.sizes = [len(rows.results) for rows in maps]
+        self.rows = [result for rows in maps for result in rows.results if result]
+        self.calls = [call for call in list(record.calls) if call.address.node == path and still_counts(record, call)]
+
+    def executions(self, node: Node) -> list[Result]:
+        return self.rows if node.for_each else self.frames
+
+
+def _outcomes(results: Iterable[Result]) -> Counter[str]:
+    """How many were `begun`, `failed`, or `declined` by their own condition. Gaps passed down are none of these."""
+    counts = Counter[str]()
+    for result in results:
+        if result.status is NodeStatus.SKIPPED:
+            counts["declined"] += " is false: " in result.reason
+        elif result.status is not NodeStatus.PENDING:
+            counts["failed" if result.status is NodeStatus.FAILED else "begun"] += 1
+    return counts
+
+
+def _times(one: float, two: float) -> float:
+    """Nothing of an unknown amount is still nothing."""
+    return 0 if one == 0 or two == 0 else one * two
+
+
+class Projection:
+    """Walks the plan with counts in place of values: what the rehearsal saw is exact, and the rest follows rates."""
+
+    def __init__(self, runner: Runner, tally: Tally, earlier: Callable[[], Iterable[Record]], paying: set[str]) -> None:
+        self._runner, self._tally, self._earlier, self._paying = runner, tally, earlier, paying
+        self._trace = cache(_Trace)
+        self._runs: dict[str, float] = {}
+        """By path, in how many frames the node runs."""
+        self._sizes: dict[str, float] = {}
+        """By path, how many items it has in a frame."""
+        self._values: dict[str, float] = {}
+        """By path, how many of its executions give a value."""
+
+    def nodes(self) -> list[Projected]:
+        found = {each.node: each for each in self._walk(self._runner.plan, "", 1, None)}
+        return [found[path] for path, _, _ in self._runner.plan.walk()]
+
+    def _walk(self, plan: Plan, prefix: str, frames: float, looping: float | None) -> Iterator[Projected]:
+        """Inside a loop, `looping` is the share of frames that have not left it."""
+        for name in plan.order:
+            node, path = plan.nodes[name], prefix + name
+            now = self._trace(self._runner.record, path)
+            self._count(plan, prefix, node, now, frames)
+            results, values = now.executions(node), self._values[path]
+            share = self._still_looping(plan, prefix, name, frames) if looping is None else looping
+            finished = sum(result.status is NodeStatus.COMPLETED for result in results)
+            unfinished = max(values - finished, 0) if share is None else _times(values, share)
+            projected = self._spending(plan, node, path, now, unfinished, looped=share is not None)
+            if failure := next((each for each in (*now.rows, *now.frames) if each.status is NodeStatus.FAILED), None):
+                projected.basis = "; ".join(filter(None, [projected.basis, f"it fails: {brief(failure.reason)}"]))
+            yield projected
+            if inner := plan.inner.get(name):
+                given = sum(result.origin in ("pinned", "set", "cached") for result in results)
+                yield from self._walk(inner, f"{path}.", max(values - given, 0), share)
+
+    def _count(self, plan: Plan, prefix: str, node: Node, now: _Trace, frames: float) -> None:
+        path, offered = prefix + node.name, frames
+        if sources := plan.deciding.get(node.name):
+            offered = min(sum(self._runs[prefix + source] for source in sources), frames)
+        edges = plan.incoming[node.name].values()
+        guarded = bool(node.when and not node.when_is_for_rows) or any(edge and edge.when for edge in edges)
+        # A map that was cut short has begun, whatever its status.
+        seen = _outcomes(now.frames)
+        seen["begun"] = max(seen["begun"], len(now.sizes) - seen["failed"])
+        ahead = self._ahead(offered, seen, path if guarded else None, lambda trace: trace.frames)
+        self._runs[path] = runs = seen["begun"] + seen["failed"] + ahead
+        if not node.for_each:
+            self._values[path] = runs
+            return
+        self._sizes[path] = size = fmean(now.sizes) if now.sizes else self._size(plan, prefix, node)
+        offered = sum(now.sizes) + _times(max(runs - len(now.sizes), 0), size)
+        if (source := straight_source(plan, node)) and (source_runs := self._runs.get(prefix + source.name)):
+            offered = _times(self._values[prefix + source.name], min(runs / source_runs, 1))
+        seen = _outcomes(now.rows)
+        seen["declined"] += sum("was rejected" in result.reason for result in now.rows)
+        ahead = self._ahead(offered, seen, path if node.when_is_for_rows else None, lambda trace: trace.rows)
+        self._values[path] = seen["begun"] + ahead
+
+    def _ahead(
+        self, offered: float, seen: Counter[str], guarded: str | None, part: Callable[[_Trace], list[Result]]
+    ) -> float:
+        """How many of the executions that the rehearsal did not decide on will take place."""
+        undecided = max(offered - seen.total(), 0)
+        if not guarded or not undecided:
+            return undecided
+        rates = (_outcomes(part(trace)) for trace in self._history(guarded))
+        return _times(undecided, next((1 - each["declined"] / each.total() for each in rates if each.total()), nan))
+
+    def _size(self, plan: Plan, prefix: str, node: Node) -> float:
+        """How many items a map that was not reached will have."""
+        assert node.for_each is not None
+        record, path, sample = self._runner.record, prefix + node.name, self._runner.options.sample
+        reads = [plan.reads[node.name][name].name for name in expression(node.for_each).names]
+        writers = [writer for name in reads for writer in plan.writers.get(name, ())]
+        plain = _COLUMN.fullmatch(node.for_each) and not node.group_by and len(writers) == 1
+        if plain and prefix + writers[0] in self._sizes:
+            return self._sizes[prefix + writers[0]]
+        if not prefix and all(record.status_of(writer) in SETTLED for writer in writers):
+            try:
+                frame, _ = locating.frame_at(plan, record, path, None)
+                return len(items_of(node, frame.values_for(path), sample).each)
+            except AgentnbError:
+                return nan
+        # An earlier count holds only if as many rows led up to it: a filter grows with them, and a summary does not.
+        above = [prefix + name for name in reachable([node.name], plan.before) if prefix + name in self._sizes]
+        for trace in self._history(path):
+            theirs = {each: self._trace(trace.record, each).sizes for each in above}
+            cut = not prefix and (cap := trace.record.options.get("sample")) != sample and cap in trace.sizes
+            if trace.sizes and not cut and all(n and fmean(n) == self._sizes[each] for each, n in theirs.items()):
+                return min(fmean(trace.sizes), sample) if sample and not prefix else fmean(trace.sizes)
+        return nan
+
+    def _still_looping(self, plan: Plan, prefix: str, name: str, frames: float) -> float | None:
+        if not (loops := plan.loops_around[name]):
+            return None
+        decisions = self._trace(self._runner.record, prefix + loops[0].name).frames
+        left = sum(result.status is NodeStatus.COMPLETED and not result.value for result in decisions)
+        return max(1 - left / frames, 0) if frames else 0
+
+    def _spending(self, plan: Plan, node: Node, path: str, now: _Trace, unfinished: float, looped: bool) -> Projected:
+        if path not in self._paying:
+            return Projected(path)
+        unpaid, calls = self._tally.unpaid[path], unfinished
+        if node.kind == "tool":  # It has asked its model by then.
+            calls = max(calls - self._tally.at_tools[path], 0)
+        asks_once = node.kind == "llm" and not looped and not _has_tools(plan, node)
+        past = next((trace.calls for trace in self._history(path) if trace.calls), []) if calls else []
+        if not asks_once:
+            calls = _times(calls, len(past) / len({call.address.rows for call in past}) if past else nan)
+        calls = max(calls, len(unpaid))
+        if calls == 0:
+            return Projected(path, cached=len(now.calls), basis="counted")
+        sent, received = _tokens([*now.calls, *past], [each.size for each in unpaid])
+        model = unpaid[0].model if unpaid else self._runner.options.model_of(plan, node)
+        rates = model.rates() if model else None
+        price = nan if (cost := prices.cost(rates, sent, received)) is None else cost  # type: ignore[arg-type]
+        if not model and past and all(call.price is not None for call in past):
+            price = fmean(call.price or 0 for call in past)
+        price = 0 if rates == (0, 0) else price
+        if isnan(calls):
+            least = f"at least {len(unpaid):,} calls, and " if unpaid else ""
+            basis = f"unknown: {least}the number depends on values to come"
+        elif isnan(sent):
+            basis = "tokens unknown: run a sample first"
+        elif isnan(price):
+            basis = f"cost unknown: {f'{model.name!r}' if model else 'its model'} has no price"
+        else:
+            basis = "counted" if asks_once and calls == len(unpaid) else "projected"
+        return Projected(path, calls, len(now.calls), _times(calls, sent + received), _times(calls, price), basis)
+
+    def _history(self, path: str) -> Iterator[_Trace]:
+        return (self._trace(record, path) for record in self._earlier())
+
+
+def _has_tools(plan: Plan, node: Node) -> bool:
+    agent = getattr(node, "agent", None)
+    return bool(getattr(plan.workflow.agents.get(getattr(agent, "name", agent) or ""), "has_tools", False))
+
+
+def _tokens(calls: list[Call], sizes: list[int]) -> tuple[float, float]:
+    """The input and output tokens of a call to come, going by `calls` and by the length of the new requests."""
+    if not (counted := [call for call in calls if call.input_tokens and call.output_tokens is not None]):
+        return nan, nan
+    sent = fmean(call.input_tokens or 0 for call in counted)
+    # Later turns are longer than the first, which is all that a rehearsal sees.
+    first = {call.address.rows: call for call in reversed(counted)}.values()
+    growth = fmean(sizes) / fmean(size_of(call.messages) for call in first) if sizes else 1
+    return sent * growth, fmean(call.output_tokens or 0 for call in counted)

@@ -1,0 +1,206 @@
+"""`run.evaluate`: a score for each row of a node, and the figures that follow from those."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from agentnb.engine.runner import Runner
+from agentnb.evaluation import judging, statistics
+from agentnb.evaluation.cases import Case, Cases, table_for, unwrapped
+from agentnb.evaluation.expecting import by_output, right_answers
+from agentnb.evaluation.judging import Mark
+from agentnb.evaluation.labels import Labels
+from agentnb.models.model import Model
+from agentnb.spec.errors import AgentnbWarning, GraphError
+from agentnb.spec.values import Row, is_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from agentnb.run import Run
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How to score: by equality with `expected`, unless there is a `scorer` or a `rubric`."""
+
+    expected: Any = None
+    scorer: Callable[..., Any] | None = None
+    rubric: str | None = None
+    judge: Model | str | None = None
+
+    def __post_init__(self) -> None:
+        judging.check_scoring(self.scorer, self.rubric, self.judge)
+
+    def __bool__(self) -> bool:
+        return self.expected is not None or not self.by_equality
+
+    @property
+    def by_equality(self) -> bool:
+        return self.scorer is None and self.rubric is None
+
+    def columns(self, cases: Cases) -> list[str]:
+        """The columns of the input that hold expected values."""
+        if self.expected is None or is_table(self.expected):
+            return []
+        return [given for given in by_output(cases, self.expected).values() if isinstance(given, str)]
+
+
+def evaluate(
+    run: Run,
+    node: str,
+    expected: Any = None,
+    *,
+    scorer: Callable[..., Any] | None = None,
+    rubric: str | None = None,
+    judge: Model | str | None = None,
+) -> Evaluation:
+    if not (scoring := Scoring(expected, scorer, rubric, judge)):
+        raise GraphError("Say what is right: expected={'output': 'column'}, scorer=function, or rubric='...'.")
+    evaluation = Evaluation(run._runner, Cases(run._plan, run._record, node), scoring)
+    warn_of(evaluation._doubts)
+    return evaluation
+
+
+def warn_of(doubts: list[str]) -> None:
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, AgentnbWarning, stacklevel=4)
+
+
+class Evaluation:
+    """How well one node did. Failed rows count as wrong; skipped rows and those with no expected value are left out.
+
+    `scores` has `accuracy`, its 95% `interval`, `macro_f1` for labels, and how many `rows` were scored and `failed`.
+    """
+
+    def __init__(
+        self, runner: Runner, cases: Cases, scoring: Scoring, answers: dict[str, list[Any]] | None = None
+    ) -> None:
+        self.node = cases.path
+        self._cases, self._scoring = cases, scoring
+        self._answers = right_answers(cases, scoring.expected) if answers is None else answers
+        self._scored = [row for row, case in enumerate(cases.each) if not case.skipped and self._has_answer(row)]
+        if not self._scored:
+            raise GraphError(
+                f"Node {self.node!r} has no row to score. {' '.join(self._left_out()) or 'It has no rows.'}"
+            )
+        self._notes = list(self._left_out())
+        self._labels = {output: self._labels_of(output) for output in self._answers if scoring.by_equality}
+        self._doubts = [*(doubt for labels in self._labels.values() for doubt in labels.doubts()), *self._flattery()]
+        self._marks = self._mark(runner)
+        self.scores: dict[str, Any] = self._summarize()
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The input's rows on their own index, with `expected`, `actual`, `score` and `error`."""
+        each, added = self._cases.each, dict[str, list[Any]]()
+        for output, values in self._answers.items():
+            suffix = f"_{output}" if len(self._answers) > 1 else ""
+            added[f"expected{suffix}"] = values
+            added[f"actual{suffix}"] = [self._cases.outputs(case).get(output) for case in each]
+        added = added or {"actual": [self._actual(case) for case in each]}
+        marks = [self._marks.get(row) for row in range(len(each))]
+        added["score"] = [mark and mark.score for mark in marks]
+        if self._scoring.rubric:
+            added["reason"] = [mark and mark.reason for mark in marks]
+        added["error"] = [case.error for case in each]
+        if any(origins := [case.given_by_hand for case in each]):
+            added["_origin"] = origins
+        moved = self._scoring.columns(self._cases)
+        return table_for(each, [column for column in self._cases.columns if column not in moved], added)
+
+    @property
+    def wrong(self) -> pd.DataFrame:
+        """The rows that score under 1."""
+        return self.rows[self.rows["score"] < 1]
+
+    def __repr__(self) -> str:
+        scores, (low, high) = self.scores, self.scores["interval"]
+        f1 = f", macro F1 {scores['macro_f1']:.2f}" if "macro_f1" in scores else ""
+        return (
+            f"{self.node}: accuracy {scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}){f1}, "
+            f"{scores['rows']:,} rows, {scores['failed']:,} failed"
+        )
+
+    def _repr_html_(self) -> str:
+        from agentnb.evaluation.reports import of_evaluation
+
+        return of_evaluation(self)
+
+    def _has_answer(self, row: int) -> bool:
+        return not self._answers or any(values[row] is not None for values in self._answers.values())
+
+    def _expected(self, row: int) -> Any:
+        return unwrapped({output: values[row] for output, values in self._answers.items()})
+
+    def _actual(self, case: Case) -> Any:
+        """The outputs that are expected, or else the whole value."""
+        if not self._answers:
+            return case.result.value if case.completed else None
+        return unwrapped({output: self._cases.outputs(case).get(output) for output in self._answers})
+
+    def _labels_of(self, output: str) -> Labels:
+        expected = [self._answers[output][row] for row in self._scored]
+        actual = [self._cases.outputs(self._cases.each[row]).get(output) for row in self._scored]
+        return Labels(self._cases.node, output, expected, actual)
+
+    def _mark(self, runner: Runner) -> dict[int, Mark]:
+        """By the position of each scored case."""
+        scoring, marks = self._scoring, dict.fromkeys(self._scored, Mark(0.0))
+        if scoring.by_equality:
+            for at, row in enumerate(self._scored):
+                right = all(each.expected[at] in (None, each.actual[at]) for each in self._labels.values())
+                marks[row] = Mark(float(right))
+            return marks
+        answered = {row: case for row in self._scored if (case := self._cases.each[row]).completed}
+        expected = {row: {"expected": self._expected(row)} if self._answers else {} for row in answered}
+        if scoring.scorer:
+            for row, case in answered.items():
+                item = case.inputs["item"] if case.inputs.keys() == {"item"} else Row(case.inputs)
+                offered = {"actual": self._actual(case)} | expected[row] | {"item": item}
+                marks[row] = judging.by_function(scoring.scorer, offered, case.name)
+        elif scoring.rubric:
+            material = [
+                {"input": unwrapped(self._cases.read(case))} | expected[row] | {"answer": self._actual(case)}
+                for row, case in answered.items()
+            ]
+            verdicts, note = judging.by_model(runner, self.node, scoring.rubric, scoring.judge, material)
+            marks |= dict(zip(answered, verdicts, strict=True))
+            self._notes.append(note)
+        return marks
+
+    def _summarize(self) -> dict[str, Any]:
+        accuracy, count = fmean(mark.score for mark in self._marks.values()), len(self._marks)
+        scores: dict[str, Any] = {"accuracy": accuracy, "interval": statistics.interval(accuracy, count)}
+        for output, labels in self._labels.items():
+            if pairs := labels.pairs:
+                prefix = f"{output}_" if len(self._labels) > 1 else ""
+                scores.setdefault(f"{prefix}accuracy", fmean(one == two for one, two in pairs))
+                if labels.categorical:
+                    scores[f"{prefix}macro_f1"] = statistics.macro_f1(pairs)
+        return scores | {"rows": count, "failed": sum(bool(self._cases.each[row].error) for row in self._scored)}
+
+    def _left_out(self) -> Iterator[str]:
+        each = self._cases.each
+        if skipped := sum(case.skipped for case in each):
+            yield f"Left out, because the node skipped them: {skipped:,} of {len(each):,} rows."
+        if unlabelled := len(each) - skipped - len(self._scored):
+            yield f"Left out, because they have no expected value: {unlabelled:,} of {len(each):,} rows."
+
+    def _flattery(self) -> Iterator[str]:
+        """Reasons why the score is better than the node."""
+        cases, scored = self._cases, [self._cases.each[row] for row in self._scored]
+        if given := sum(bool(case.given_by_hand) for case in scored):
+            message = f"Pinned or set by hand, so not the node's own work: {given:,} of {len(scored):,} scored rows."
+            if given < len(scored):
+                self._notes.append(message)
+            else:
+                yield f"{message} To score against pins, keep graph.pins(node), unpin, and run again."
+        for column in self._scoring.columns(cases):
+            if cases.node.kind == "llm" and column in cases.read(scored[0]):
+                yield f"The prompt of {self.node!r} reads {column!r}, so the model sees the expected answer."

@@ -1,0 +1,235 @@
+"""`graph.sweep`: every combination of some variants, run and scored."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from agentnb import launch
+from agentnb.engine.budget import Budget
+from agentnb.engine.runner import Runner
+from agentnb.evaluation.cases import Cases, Unfinished, still_counts
+from agentnb.evaluation.comparing import usage
+from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
+from agentnb.evaluation.trials import checked_model, finish, left_of, trial_options, without_saving
+from agentnb.models.model import Model
+from agentnb.spec.errors import GraphError, brief, listing, suggest
+from agentnb.spec.plan import Plan
+from agentnb.spec.record import Record
+from agentnb.spec.values import is_table, table_of
+from agentnb.spec.workflow import Workflow
+from agentnb.store.database import open_store
+from agentnb.views.totals import Totals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from agentnb.run import Run
+
+
+@dataclass
+class _Variant:
+    labels: dict[str, Any]
+    plan: Plan
+    inputs: dict[str, Any]
+
+
+@dataclass(repr=False, eq=False)
+class Sweep:
+    """`table` has a row for each variant. `runs` and `evaluations` are in the same order."""
+
+    node: str
+    table: pd.DataFrame
+    runs: list[Run]
+    evaluations: list[Evaluation | None]
+    spent: float | None
+    """Dollars that the sweep itself paid, for the shared nodes too but not for a judge."""
+    _keys: list[str]
+
+    @property
+    def best(self) -> Run:
+        """The run with the highest accuracy, and among equals the cheapest. Its `.graph` is that variant."""
+        if (row := self._best_row) is None:
+            raise GraphError("No variant has a score. Give sweep expected=, scorer= or rubric=.")
+        return self.runs[row]
+
+    @property
+    def _best_row(self) -> int | None:
+        if not any(self.evaluations):
+            return None
+        return int(self.table.sort_values(["accuracy", "cost", "tokens"], ascending=[False, True, True]).index[0])
+
+    def to_svg(self) -> str:
+        """The plot of accuracy against cost; against tokens where prices are unknown or nothing."""
+        from agentnb.evaluation.plot import plot
+
+        if self._best_row is None:
+            raise GraphError("There is nothing to plot. Give sweep expected=, scorer= or rubric=.")
+        return plot(self.table, self._best_row)
+
+    def __repr__(self) -> str:
+        return self.table.to_string(max_colwidth=40)
+
+    def _repr_html_(self) -> str:
+        from agentnb.evaluation.reports import of_sweep
+
+        return of_sweep(self)
+
+
+def sweep(
+    plan: Plan,
+    variants: Mapping[str, Iterable[Any]],
+    inputs: Mapping[str, Any] | None,
+    run_of: Callable[[Runner], Run],
+    *,
+    node: str | None = None,
+    expected: Any = None,
+    scorer: Callable[..., Any] | None = None,
+    rubric: str | None = None,
+    judge: Model | str | None = None,
+    sample: int | None = None,
+    model: Model | str | None = None,
+    budget: Budget | float | None = None,
+) -> Sweep:
+    """Every variant is checked before any runs. `node` is the one to score, by default the last that is varied."""
+    if not isinstance(variants, Mapping) or not variants:
+        raise GraphError("A sweep needs values to try, such as {'triage.prompt': [one, another]}.")
+    keys, given = list(variants), launch.gather_inputs(plan, inputs)
+    grid = itertools.product(*(_choices(key, variants[key]) for key in keys))
+    base = Plan(without_saving(plan))
+    every = [_variant(base, given, dict(zip(keys, choices, strict=True))) for choices in grid]
+    varied = {path for key in keys for each in every for path in _varied_by(each.plan, key)}
+    node = node or _last(plan, varied)
+    if model is not None and any(key.rpartition(".")[2] in _MODEL_FIELDS for key in keys):
+        raise GraphError("model= would override the models that the sweep varies. Leave it out.")
+    options = trial_options([node], sample, model, budget)
+    if rubric is not None and judge is None:  # One judge for all, even where the models vary.
+        holder, scored = plan.find(node)
+        judge = options.model_for(holder, scored.named_model(holder.workflow) or None)
+    scoring = Scoring(expected, scorer, rubric, judge)
+    unread = given.keys() - {name for each in every for name in each.inputs}
+    for each in every:
+        launch.check(each.plan, each.inputs | {name: given[name] for name in unread}, options)
+
+    store, records = open_store(), list[Record]()
+
+    def run(variant: _Variant, targets: list[str], reuse: Record | None) -> Runner:
+        own = replace(options, targets=targets, budget=left_of(options.budget, records))
+        runner = launch.launch(variant.plan, variant.inputs, own, store=store, reuse=reuse)
+        records.append(runner.record)
+        finish(runner)
+        return runner
+
+    shared = _shared(every, varied, node)
+    upstream = run(every[0], sorted(shared), None).record if shared else None
+    if upstream and upstream.reason:
+        raise GraphError(f"The nodes that all variants share did not finish. {upstream.reason}")
+    runs, evaluations, rows = [], [], []
+    for variant in every:
+        runs.append(run_of(runner := run(variant, [node], upstream)))
+        evaluation, outcome = _outcome(runner, node, scoring)
+        evaluations.append(evaluation)
+        rows.append(variant.labels | outcome)
+    doubts = [doubt for each in evaluations if each for doubt in each._doubts]
+    warn_of(doubts + [f"Variant {n} has no score. {row['error']}" for n, row in enumerate(rows) if "error" in row][:1])
+    table = table_of(rows, [*keys, *["accuracy", "low", "high"] * bool(scoring)]).astype({"cost": float})
+    spent = Totals.of(call for record in records for call in record.calls).spent
+    return Sweep(node, table, runs, evaluations, spent, keys)
+
+
+_MODEL_FIELDS = ("model", "temperature", "max_tokens")
+
+
+def _choices(key: str, values: Any) -> list[tuple[Any, Any]]:
+    """Each value with what the table shows for it. A dict names its values."""
+    if isinstance(values, Mapping):
+        choices = list(values.items())
+    elif isinstance(values, str) or is_table(values) or not isinstance(values, Iterable):
+        raise GraphError(f"The variants of {key!r} are a list of values, or a dict that names them.")
+    else:
+        choices = [(_label(value), value) for value in values]
+    if not choices:
+        raise GraphError(f"There is no value to try for {key!r}.")
+    return choices
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, Model):
+        return ", ".join([value.name, *(f"{k}={v}" for k, v in value.request().items() if k != "model")])
+    if is_table(value) or (isinstance(value, list) and any(isinstance(each, dict) for each in value)):
+        return f"{len(value):,} rows"
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return getattr(value, "__name__", None) or brief(value)
+
+
+def _variant(plan: Plan, given: dict[str, Any], choices: dict[str, tuple[Any, Any]]) -> _Variant:
+    inputs = dict(given)
+    # A setting such as `temperature` applies to whichever model the variant has.
+    for key, (_, value) in sorted(choices.items(), key=lambda each: each[0].endswith(_MODEL_FIELDS[1:])):
+        if "." in key:
+            path, _, field = key.rpartition(".")
+            plan.find(path)
+            plan = Plan(_edited(plan, path, field, value))
+        elif key in plan.inputs or key in plan.workflow.variables:
+            inputs[key] = value
+        elif key == "model":
+            plan = Plan(replace(plan.workflow, model=checked_model(value)))
+        else:
+            known = ["model", *plan.inputs, *(f"{path}.{node.main}" for path, _, node in plan.walk())]
+            raise GraphError(f"A sweep varies 'node.field', an input or 'model', not {key!r}.{suggest(key, known)}")
+    read = {name: value for name, value in inputs.items() if name in plan.inputs or name in plan.workflow.variables}
+    return _Variant({key: label for key, (label, _) in choices.items()}, plan, read)
+
+
+def _edited(plan: Plan, path: str, field: str, value: Any) -> Workflow:
+    name, _, rest = path.partition(".")
+    node = plan.nodes[name]
+    if rest:
+        field, value = node.main, _edited(plan.inner[name], rest, field, value)
+    elif field == "name":
+        raise GraphError(f"A sweep cannot vary the name of {name!r}.")
+    elif field in _MODEL_FIELDS[1:] and (model := trial_options([], None, None).model_of(plan, node)):
+        field, value = "model", model.replace(**{field: value})
+    return replace(plan.workflow, nodes={**plan.nodes, name: node.replace(**{field: value})})
+
+
+def _varied_by(plan: Plan, key: str) -> list[str]:
+    if "." in key:
+        return [key.rpartition(".")[0]]
+    if key in plan.inputs or key in plan.workflow.variables:
+        return plan.inputs[key].readers if key in plan.inputs else []
+    return [path for path, holder, node in plan.walk() if node.named_model(holder.workflow) is None]
+
+
+def _last(plan: Plan, varied: set[str]) -> str:
+    tops = {path: path.partition(".")[0] for path in varied}
+    last = [path for path, top in tops.items() if plan.downstream([top]).isdisjoint({*tops.values()} - {top})]
+    if len(last) != 1:
+        raise GraphError(f"Say which node to score, with node=. The sweep varies {listing(sorted(varied)) or 'none'}.")
+    return last[0]
+
+
+def _shared(every: list[_Variant], varied: set[str], node: str) -> set[str]:
+    """The nodes that every variant needs and none changes."""
+    tops = {path.partition(".")[0] for path in (*varied, node)}
+    return set.intersection(*(each.plan.needed_for([node]) - each.plan.downstream(tops) for each in every)) & {
+        *every[0].plan.nodes
+    }
+
+
+def _outcome(runner: Runner, node: str, scoring: Scoring) -> tuple[Evaluation | None, dict[str, Any]]:
+    record = runner.record
+    cost = usage([call for call in record.calls if still_counts(record, call)]) | {"seconds": round(record.seconds, 3)}
+    try:
+        cases = Cases(runner.plan, record, node)
+    except Unfinished as error:
+        return None, cost | {"error": record.reason or str(error)}
+    failed = {"failed": sum(bool(case.error) for case in cases.each)}
+    if not scoring:
+        return None, failed | cost
+    evaluation = Evaluation(runner, cases, scoring)
+    scores = {name: score for name, score in evaluation.scores.items() if name not in ("interval", "rows")}
+    return evaluation, scores | dict(zip(("low", "high"), evaluation.scores["interval"], strict=True)) | cost

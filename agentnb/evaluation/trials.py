@@ -1,0 +1,66 @@
+"""Runs made only to be measured. They reuse and store replies, but change nothing and are not listed as runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from agentnb.engine.budget import Budget
+from agentnb.engine.options import Options
+from agentnb.engine.runner import Runner
+from agentnb.models.model import Model, as_model
+from agentnb.progress import wait_with_progress
+from agentnb.spec.errors import GraphError
+from agentnb.spec.node import Container
+from agentnb.spec.plan import Plan
+from agentnb.spec.record import Record
+from agentnb.spec.workflow import Workflow
+from agentnb.views.totals import Totals
+
+
+def without_saving(plan: Plan) -> Workflow:
+    """The plan's workflow with no `save_to`, so that a trial overwrites no file and adds to no memory."""
+    nodes = {}
+    for name, node in plan.nodes.items():
+        changes: dict[str, Any] = {"save_to": None} if node.save_to else {}
+        inner = plan.inner.get(name)
+        if isinstance(node, Container) and inner and any(each.save_to for _, _, each in inner.walk()):
+            changes[node.main] = without_saving(inner)
+        nodes[name] = node.replace(**changes) if changes else node
+    return replace(plan.workflow, nodes=nodes)
+
+
+def checked_model(model: Any) -> Model | None:
+    if model is not None and not isinstance(model, Model | str):
+        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
+    checked: Model | None = as_model(model)
+    return checked
+
+
+def trial_options(targets: list[str], sample: int | None, model: Any, budget: Any = None) -> Options:
+    return Options(targets=targets, sample=sample, model=checked_model(model), budget=Budget.of(budget), preview=True)
+
+
+def left_of(budget: Budget | None, records: Iterable[Record]) -> Budget | None:
+    """What remains of a budget that several trials share."""
+    if budget is None:
+        return None
+    paid = [call for record in records for call in record.calls if not call.cached]
+    used = {
+        "cost": sum(call.price or 0 for call in paid),
+        "tokens": Totals.of(paid).tokens,
+        "calls": sum(1 + len(call.retries or ()) for call in paid),
+    }
+    return Budget(**{name: max(limit - used[name], 0) for name, limit in budget.dump().items()})
+
+
+def finish(*runners: Runner, quietly: bool = False) -> None:
+    """Wait until they all rest. An interrupt stops them all."""
+    try:
+        for runner in runners:
+            (Runner.wait if quietly else wait_with_progress)(runner)
+    except KeyboardInterrupt:
+        for runner in runners:
+            runner.stop()
+        raise
