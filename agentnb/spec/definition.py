@@ -66,7 +66,8 @@ class Definition(BaseModel):
 
     def dump(self, export: Export | None = None) -> dict[str, Any]:
         """The fields that differ from their defaults, as JSON data."""
-        return self.model_dump(mode="json", exclude_defaults=True, context=export)
+        # A field with a serializer of its own would be written even at its default.
+        return self.model_dump(mode="json", exclude_defaults=True, exclude_unset=True, context=export)
 
     @classmethod
     def decoded(cls, fields: dict[str, Any]) -> dict[str, Any]:
