@@ -103,8 +103,8 @@ class _Call:
             return self._settle(error=f"Wrong arguments: {error}.")
         if options.stand_in and not options.stand_in.reuses:
             return self._stand_in()
-        if memo := context.drive.memos.find("tool", self._key, context.since):
-            return self._settle(memo.value["result"], memo.value["error"], "reused")
+        if self._reuse():
+            return None
         self._effect = self._its_effect()
         entry = self._effect and self._effect.entry()
         if entry and entry.ended:
@@ -115,6 +115,11 @@ class _Call:
             return self._settle({"preview": operation.name, "arguments": self.record.arguments}, origin="preview")
         if operation.approve and not entry:
             self._seek_approval()
+
+    def _reuse(self) -> bool:
+        if memo := self._context.drive.memos.find("tool", self._key, self._context.since):
+            self._settle(memo.value["result"], memo.value["error"], "reused")
+        return memo is not None
 
     def _its_effect(self) -> Effect | None:
         context, operation = self._context, self._operation
@@ -180,6 +185,8 @@ class _Call:
         flight = (drive.store, effect.key)
         while flight in _in_flight:  # Left by a stop, or made by another row.
             await asyncio.wait([_in_flight[flight]])
+        if self._reuse():
+            return None
         if entry := effect.claim(drive.record.id):
             return self._already_done(entry) if entry.ended else self._doubt(effect)
         # A stop or the node's timeout leaves the call running, so that its outcome is still learnt.

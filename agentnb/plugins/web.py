@@ -71,7 +71,8 @@ async def send(
     """
     client = await threads.in_thread(_client)
     try:
-        request = client.build_request(method, url, **parts)
+        query = parts.pop("params", None)  # Given to the library, they would replace the address's own.
+        request = client.build_request(method, httpx2.URL(url).copy_merge_params(query) if query else url, **parts)
     except (httpx2.InvalidURL, ValueError) as error:
         raise ToolError(f"That is not a valid address: {brief(error)}", untouched=True) from None
     home = origin_of(request.url)
@@ -86,7 +87,7 @@ async def send(
         # Built afresh, since the library would carry a key in a header of its own to any host.
         then = response.next_request
         same = parts if then.method == method and method not in SAFE_METHODS else {"headers": parts.get("headers")}
-        request = client.build_request(then.method, then.url, **{k: v for k, v in same.items() if k != "params"})
+        request = client.build_request(then.method, then.url, **same)
     else:
         raise ToolError(f"{home} redirected more than {_REDIRECTS} times.", untouched=method in SAFE_METHODS)
     if response.status_code == 401 and untouched:

@@ -86,4 +86,5 @@ class Files(Plugin):
 def _walk(folder: Path, root: Path) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(parent, name).relative_to(root).as_posix() for name in sorted(files) if name[0] != ".")
+        shown = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from (file.relative_to(root).as_posix() for file in shown if file.resolve().is_relative_to(root))

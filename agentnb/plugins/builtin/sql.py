@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -72,10 +73,11 @@ class Sql(Plugin):
         if database.file and database.file.is_dir():
             from agentnb.tables.sql.files import tables_in
 
-            described = {
-                name: await self._select(f'describe select * from "{name}"') for name in tables_in(database.file)
-            }
-            columns = [(name, *row[:2]) for name, table in described.items() for row in table.to_numpy()]
+            columns = []
+            for name in tables_in(database.file):
+                with contextlib.suppress(ToolError):  # One file that is no table must not hide the others.
+                    described = await self._select(f'describe select * from "{name}"')
+                    columns += [(name, *row[:2]) for row in described.to_numpy()]
         else:
             listed = await self._select(_SQLITE_COLUMNS if database.dialect == "sqlite" else _COLUMNS)
             columns = [tuple(row) for row in listed.to_numpy()]
