@@ -384,17 +384,27 @@ class Graph:
         return exporting.to_json(self.plan, launch.notebook_inputs(self.plan))
 
     def save(self, path: FilePath) -> None:
-        """Write the JSON to `path`, which `agentnb.load` and `agentnb run` read."""
+        """Write the JSON that `agentnb.load` and `agentnb run` read or, by its ending, `.svg`, `.dot` or `.ipynb`."""
         from agentnb.tables.writing import write_text
 
         file = Path(path).expanduser().absolute()
-        write_text(exporting.to_json(self.plan, launch.notebook_inputs(self.plan), file.parent), file)
+        match file.suffix.lower():
+            case ".svg":
+                write_text(self.to_svg(), file)
+            case ".dot" | ".gv":
+                write_text(self.to_dot(), file)
+            case ".ipynb":
+                self.to_notebook(file)
+            case "" | ".json" | ".yaml" | ".yml":
+                write_text(exporting.to_json(self.plan, launch.notebook_inputs(self.plan), file.parent), file)
+            case _:
+                raise GraphError(f"Cannot save a graph as {file.name}. End the name in .json, .svg, .dot or .ipynb.")
 
     def to_notebook(self, path: FilePath) -> None:
         """Write the graph as a notebook of `%%workflow` cells."""
         from agentnb.formats.cells import write_notebook
 
-        write_notebook(self.plan, Path(path))
+        write_notebook(self.plan, Path(path), launch.notebook_inputs(self.plan))
 
     # Judging.
 

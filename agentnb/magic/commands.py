@@ -19,7 +19,6 @@ from agentnb.run import Run
 from agentnb.spec.errors import GraphError, suggest
 from agentnb.spec.tags import Tag
 from agentnb.spec.workflow import Workflow
-from agentnb.tables.writing import write_text
 from agentnb.widgets.live import show
 
 
@@ -100,18 +99,7 @@ class _Call:
                 graph.tag(name, **self._resolved(self.options))
 
     def export(self) -> None:
-        graph, path = self._graph, self._path()
-        match path.suffix.lower():
-            case ".json":
-                graph.save(path)
-            case ".ipynb":
-                graph.to_notebook(path)
-            case ".svg":
-                write_text(graph.to_svg(), path)
-            case ".dot":
-                write_text(graph.to_dot(), path)
-            case _:
-                raise GraphError(f"Cannot export to {path.name}. End the name in .json, .ipynb, .svg or .dot.")
+        self._graph.save(path := self._path())
         print(f"Wrote {path}")
 
     def load(self) -> None:

@@ -65,7 +65,7 @@ class Option:
             return straightened(text)
         if re.match(r"\[|\{(?![{%])", text) and accepted - {str, int, float, bool, Literal}:
             return _data(text)
-        if accepted <= {list, tuple} or (REFERENCE.fullmatch(text.partition(",")[0]) and "," in text):
+        if accepted <= {list, tuple}:
             parts = map(unquoted, (word.rstrip(",") for word in value.words))
             return [name.strip() for part in parts for name in part.split(",") if name.strip()]
         if accepted == {dict} and not REFERENCE.fullmatch(text):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from agentnb.spec.errors import AgentnbWarning, GraphError, suggest
+from agentnb.spec.errors import AgentnbWarning, GraphError, brief_warnings, suggest
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
@@ -123,18 +123,11 @@ class Interrupted(KeyboardInterrupt):
 @contextmanager
 def brief_reports() -> Iterator[None]:
     """Report warnings and an interrupt without our files and frames, which tell the user nothing."""
-    usual = warnings.formatwarning
-
-    def briefly(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> str:
-        return f"Warning: {message}\n" if category is AgentnbWarning else usual(message, category, *place, **named)
-
-    warnings.formatwarning = briefly
     try:
-        yield
+        with brief_warnings():
+            yield
     except KeyboardInterrupt:
         raise Interrupted from None
-    finally:
-        warnings.formatwarning = usual
 
 
 def warn(message: str) -> None:

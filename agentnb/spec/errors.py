@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentnb.spec.secrets import redact
 
@@ -63,6 +65,21 @@ class RunFailed(AgentnbError):
 
 class AgentnbWarning(UserWarning):
     """Something that the user should know, and that does not stop the work."""
+
+
+@contextmanager
+def brief_warnings() -> Iterator[None]:
+    """Show our warnings without a file and a line, where there is no line of the user's to point at."""
+    usual = warnings.formatwarning
+
+    def briefly(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> str:
+        return f"Warning: {message}\n" if category is AgentnbWarning else usual(message, category, *place, **named)
+
+    warnings.formatwarning = briefly
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from agentnb.spec import limits, tags
+from agentnb.spec import limits, pins, tags
 from agentnb.spec.errors import listing, suggest
 from agentnb.spec.node import ITEM, Container, Node
 from agentnb.spec.plan import Plan
@@ -15,14 +15,18 @@ from agentnb.spec.values import is_table
 
 def problems(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | None = None) -> list[str]:
     """What is wrong with running `plan` on `inputs`. With `needed`, other nodes' faults do not count."""
-    found = [*_of_plan(plan, needed), *_of_inputs(plan, inputs, needed)]
-    if wishes := list(_needs_trust(plan)):
-        listed = "".join(f"\n  - {wish}" for wish in wishes)
-        found.append(
-            f"This file is not trusted, and it wants to do more than an untrusted file may:{listed}\n"
-            "  If you trust it, load it with trust=True (--trust)."
-        )
+    found = [*_of_plan(plan, needed), *_of_inputs(plan, inputs, needed), *filter(None, [refusal(plan)])]
     return list(dict.fromkeys(found))
+
+
+def refusal(plan: Plan) -> str | None:
+    """What keeps `plan` from running for want of trust."""
+    if not (listed := "".join(f"\n  - {wish}" for wish in _needs_trust(plan))):
+        return None
+    return (
+        f"This file is not trusted, and it wants to do more than an untrusted file may:{listed}\n"
+        "  If you trust it, load it with trust=True (--trust)."
+    )
 
 
 def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]:
@@ -39,7 +43,8 @@ def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]
     for name, node in plan.nodes.items():
         if needed is not None and name not in needed:
             continue
-        for problem in (*node.problems(plan.workflow), *tags.problems(node, plan.workflow), *_of_mappings(plan, node)):
+        own = (*node.problems(plan.workflow), *pins.problems(node, plan.workflow.pins.get(name, ())))
+        for problem in (*own, *tags.problems(node, plan.workflow), *_of_mappings(plan, node)):
             yield f"Node {name!r} {problem}"
         if isinstance(node, Container) and name in plan.inner:
             yield from (f"In {name!r}: {problem}" for problem in _of_child(node, plan.inner[name]))

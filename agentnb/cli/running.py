@@ -1,0 +1,127 @@
+"""Waiting for a run, and handing over what it gave."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentnb import history, resuming
+from agentnb.cli import answering
+from agentnb.cli.arguments import writable
+from agentnb.cli.terminal import Exit, say, write, write_json
+from agentnb.progress import wait_with_progress
+from agentnb.run import Run
+from agentnb.spec import validation
+from agentnb.spec.errors import GraphError
+from agentnb.spec.record import NodeStatus, RunStatus
+from agentnb.spec.values import as_picture, is_table
+from agentnb.tables.writing import plain, write_value
+from agentnb.views.markup import count, duration
+from agentnb.views.totals import Totals, dollars
+
+_EXITS = {RunStatus.COMPLETED: Exit.COMPLETED, RunStatus.FAILED: Exit.FAILED, RunStatus.PAUSED: Exit.PAUSED}
+
+
+def open_run(id: str, trust: bool) -> Run:
+    if id == "last":
+        if (stored := history.runs()).empty:
+            raise GraphError("There is no stored run. The store is .agentnb/ in the working folder, or AGENTNB_HOME.")
+        id = stored["id"].iloc[0]
+    run = resuming.open_run(id, trust)
+    if run.status is not RunStatus.COMPLETED and (refusal := validation.refusal(run._plan)):
+        raise GraphError(refusal)  # Now, before any answer is recorded.
+    return run
+
+
+@dataclass
+class Report:
+    outputs: dict[Path, str]
+    record: Path | None
+    as_json: bool
+    quiet: bool
+    trust: bool
+
+    def __post_init__(self) -> None:
+        self.record = self.record and writable(self.record)
+
+    def follow(self, run: Run) -> Exit:
+        self.wait(run)
+        try:
+            self._write_outputs(run)
+        finally:
+            status = self.conclude(run)
+        if status is Exit.COMPLETED:
+            self._print_values(run)
+        return status
+
+    def wait(self, run: Run) -> None:
+        try:
+            run._runner.wait() if self.quiet else wait_with_progress(run._runner)
+        except KeyboardInterrupt:
+            run.stop()
+        if self.record and run.status is not RunStatus.STOPPED:
+            run.record(self.record)
+        for warning in run._record.warnings:
+            say(f"Warning: {warning}")
+
+    def conclude(self, run: Run) -> Exit:
+        """Say how the run ended and, unless it completed, how to go on."""
+        if run.status is not RunStatus.COMPLETED:
+            say("\n".join(filter(None, [_summary(run), run.reason, answering.waiting(run), self._advice(run)])))
+        elif not self.quiet:
+            say(_summary(run))
+        return _EXITS.get(run.status, Exit.INTERRUPTED)
+
+    def _advice(self, run: Run) -> str:
+        if not run._runner.journal:
+            return "With --no-store there is nothing to resume."
+        if run._runner.options.stand_in and run.status is RunStatus.FAILED:
+            return "If the workflow has changed, record it again with --record."
+        command = f"agentnb resume {run.id}{' --trust' * self.trust}"
+        command += "".join(f" --output {shlex.quote(f'{name}={path}')}" for path, name in self.outputs.items())
+        if questions := run._runner.questions():
+            node = shlex.quote(next(iter(questions)).node)
+            return f"Answer with --approve, --reject, --edit or --ask:\n  {command} --approve {node}"
+        more = " --budget MORE" if run.status is RunStatus.PAUSED and run._runner.options.budget else ""
+        return f"All that finished is kept. To go on:\n  {command}{more}"
+
+    def _write_outputs(self, run: Run) -> None:
+        for path, name in self.outputs.items():
+            if any(run.statuses[node] is NodeStatus.COMPLETED for node in run._plan.writers[name.partition(".")[0]]):
+                write_value(run[name], path)
+            else:
+                say(f"{path} was not written, since {name!r} did not complete.")
+
+    def _print_values(self, run: Run) -> None:
+        names = run._runner.options.targets or run._plan.ends
+        if self.as_json:
+            write_json({name: plain(run[name]) for name in names})
+            return
+        shown = [n for n in names if n not in self.outputs.values() and run.statuses.get(n) is not NodeStatus.SKIPPED]
+        for name in shown:
+            if len(shown) > 1:
+                write(f"{chr(10) * (name != shown[0])}== {name} ==")
+            _print_value(run[name])
+
+
+def _print_value(value: Any) -> None:
+    if isinstance(value, str):
+        write(value)
+    elif is_table(value):
+        write(value.to_string(index=any(value.index.names), max_rows=60, max_colwidth=80, show_dimensions="truncate"))
+    elif as_picture(value):
+        write("A figure. Save it with --output NODE=FILE.png")
+    else:
+        write_json(plain(value))
+
+
+def _summary(run: Run) -> str:
+    record = run._record
+    parts = [f"Run {run.id} {run.status} after {duration(record.seconds)}"]
+    if record.calls:
+        totals = Totals.of(record.calls)
+        parts += [count(totals.calls, "model call"), f"{totals.cached:,} reused", dollars(totals.spent)]
+    failed = sum(rows.counts()[NodeStatus.FAILED] for rows in record.rows.values())
+    return ", ".join([*parts, *[f"{count(failed, 'row')} failed"] * bool(failed)]) + "."

@@ -1,0 +1,51 @@
+"""`agentnb eval`: a score that a CI job can fail on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentnb.cli.running import Report
+from agentnb.cli.terminal import Exit, say, write, write_json
+from agentnb.run import Run
+from agentnb.spec.errors import GraphError
+from agentnb.spec.record import RunStatus
+from agentnb.tables.writing import plain, write_value
+
+
+@dataclass
+class Exam:
+    node: str
+    expected: Any
+    rubric: str | None
+    judge: str | None
+    threshold: float | None
+    rows: Path | None
+
+    def __post_init__(self) -> None:
+        if self.expected is None and not self.rubric:
+            raise GraphError("Say what is right, with --expected OUTPUT=COLUMN, --expected @FILE or --rubric TEXT.")
+
+    def mark(self, run: Run, report: Report) -> Exit:
+        report.wait(run)
+        status = report.conclude(run)
+        if run.status not in (RunStatus.COMPLETED, RunStatus.FAILED):
+            return status
+        try:
+            evaluation = run.evaluate(self.node, self.expected, rubric=self.rubric, judge=self.judge)
+        except GraphError:
+            if status is Exit.FAILED:  # Rows that never ran cannot be scored, and the failure has said why.
+                return status
+            raise
+        if self.rows:
+            write_value(evaluation.rows, self.rows)
+        accuracy = evaluation.scores["accuracy"]
+        passed = status is Exit.COMPLETED if self.threshold is None else accuracy >= self.threshold
+        if report.as_json:
+            write_json(plain(evaluation.scores) | {"passed": passed})
+        else:
+            write(str(evaluation))
+        if not passed and self.threshold is not None:
+            say(f"The accuracy, {accuracy:.4g}, is under the {self.threshold:g} that was asked for.")
+        return Exit.COMPLETED if passed else Exit.FAILED
