@@ -1,6 +1,7 @@
 """Ten times the nodes and ten times the rows, and the memory and disk that 100,000 model rows take."""
 
 import random
+import re
 import resource
 import subprocess
 import sys
@@ -11,27 +12,9 @@ from agentnb import LLM, Graph, Model
 from benchmarks.measuring import empty_folder, race
 from benchmarks.server import serving
 
-WORDS = [
-    "my",
-    "card",
-    "order",
-    "refund",
-    "parcel",
-    "never",
-    "arrived",
-    "was",
-    "charged",
-    "twice",
-    "please",
-    "help",
-    "why",
-    "is",
-    "the",
-    "still",
-    "not",
-    "when",
-    "will",
-]
+WORDS = re.findall(
+    r"\w+", "my card order refund parcel never arrived was charged twice please help why is the not when"
+)
 
 
 def model_rows(count, url):
@@ -57,7 +40,11 @@ def main():
     from benchmarks.engines import agentnb_chain, agentnb_map
 
     def checked(build, size, expected):
-        return lambda: lambda run=build(size): run() == expected
+        def contender():
+            run = build(size)
+            return lambda: run() == expected
+
+        return contender
 
     race("Ten times the nodes", {f"chain of {n:,}": checked(agentnb_chain, n, n) for n in (1000, 10_000)}, True)
     maps = {f"map over {n:,}": checked(agentnb_map, n, sum(range(n + 1))) for n in (10_000, 100_000)}
@@ -69,9 +56,8 @@ def main():
             figures = subprocess.check_output([sys.executable, "-m", "benchmarks.scale", str(count), url], text=True)
             seconds, megabytes, ratio = map(float, figures.split())
             first = first or seconds
-            print(
-                f"  {count:>7,} rows {seconds:6.1f} s {seconds / first:5.1f}x, peak {megabytes:.0f} MB, store {ratio:.1f}x their text"
-            )
+            size = f"peak {megabytes:.0f} MB, store {ratio:.1f}x their text"
+            print(f"  {count:>7,} rows {seconds:6.1f} s {seconds / first:5.1f}x, {size}")
 
 
 if __name__ == "__main__":

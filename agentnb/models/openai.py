@@ -40,6 +40,7 @@ async def close_all() -> None:
 class Server:
     def __init__(self, endpoint: str, name: str, key: str | None, timeout: float) -> None:
         self._where = f"{name!r} at {endpoint}"
+        self._url = f"{endpoint}/chat/completions"  # In full, since the SDK joins a path anew for each call.
         self._takes_schemas = True
         self._answered = False
         self.client = openai.AsyncOpenAI(
@@ -73,7 +74,7 @@ class Server:
 
     async def _post(self, request: Request) -> Reply:
         # Plain JSON: building the SDK's typed objects would cost a third of a large map's time.
-        response = await self.client.post("/chat/completions", body=request, cast_to=httpx2.Response)
+        response = await self.client.post(self._url, body=request, cast_to=httpx2.Response)
         data = json.loads(response.content)
         choice = data["choices"][0]
         return _reply(choice["message"], choice.get("finish_reason"), data.get("usage"))
@@ -81,7 +82,7 @@ class Server:
     async def _stream(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         body = request | {"stream": True, "stream_options": {"include_usage": True}}
         chunks = await self.client.post(
-            "/chat/completions", body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
+            self._url, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
         )
         if "text/event-stream" not in chunks.response.headers.get("content-type", ""):
             data = json.loads(await chunks.response.aread())
