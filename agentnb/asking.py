@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from agentnb.engine import threads
 from agentnb.engine.context import Context, current
 from agentnb.graph import Graph
 from agentnb.models.model import Model
-from agentnb.spec.errors import NodeError, RunFailed
+from agentnb.run import Run
+from agentnb.spec.errors import GraphError, NodeError, RunFailed
 from agentnb.spec.outputs import Outputs
+
+T = TypeVar("T")
+Work = Callable[[Context], Awaitable[T]]
 
 _outputs_from_text = lru_cache(maxsize=256)(Outputs)
 
@@ -22,29 +28,73 @@ def ask(prompt: str, *, system: str | None = None, model: Model | str | None = N
     Inside a node the call is recorded, budgeted and reused like any other; an `async` node awaits it.
     Elsewhere it is a run of its own, of the graph `ask`.
     """
+    if not isinstance(prompt, str):
+        raise GraphError(f"A prompt is text, not a {type(prompt).__name__}.")
+    if not isinstance(model, Model | str | None):
+        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
     shape = None if outputs is None else _outputs_from_text(outputs) if isinstance(outputs, str) else Outputs(outputs)
     instructions = "\n\n".join(filter(None, [system, shape and shape.instruction]))
-    messages = [{"role": "system", "content": instructions}] * bool(instructions) + [
-        {"role": "user", "content": prompt}
-    ]
+    messages = [{"role": "system", "content": instructions}] if instructions else []
+    messages.append({"role": "user", "content": prompt})
 
     async def chat(context: Context) -> Any:
         return (await context.chat(messages, model=model, outputs=shape)).value
 
+    return perform(chat)
+
+
+def perform(work: Work[Any], *, cache: bool = True) -> Any:
+    """Do `work` for the calling node, or else in a run of its own, where `cache` applies.
+
+    Returns its result, except in an async node, which cannot block and gets something to await.
+    """
+    if threads.on_engine():
+        return aperform(work, cache=cache)
     if context := current.get():
-        return in_node(chat(context))
-
-    async def reply() -> Any:
-        inside = current.get()
-        assert inside is not None
-        return await chat(inside)
-
-    try:
-        return Graph("ask").add(reply).run()["reply"]
-    except RunFailed as error:
-        raise NodeError(error.run.reason.removeprefix("Node 'reply' failed: ")) from None
+        return threads.submit(_awaited(work, context)).result()
+    alone = _Alone(work)
+    with contextlib.suppress(RunFailed):
+        alone.start(cache).wait()
+    return alone.outcome()
 
 
-def in_node(work: Coroutine[Any, Any, Any]) -> Any:
-    """`work` itself in an async node, to be awaited. In a blocking node, its result."""
-    return work if threads.on_engine() else threads.submit(work).result()
+async def aperform(work: Work[T], *, cache: bool = True) -> T:
+    """`perform`, for async code on any loop."""
+    if context := current.get():
+        return await asyncio.wrap_future(threads.submit(_awaited(work, context)))
+    alone = _Alone(work)
+    with contextlib.suppress(RunFailed):
+        await alone.start(cache)
+    result: T = alone.outcome()
+    return result
+
+
+async def _awaited(work: Work[T], context: Context) -> T:
+    return await work(context)
+
+
+class _Alone:
+    """A run whose one node does `work`. The caller gets the result or the error itself, as from a function."""
+
+    def __init__(self, work: Work[Any]) -> None:
+        self._work = work
+        self._results: list[Any] = []
+        self._error: Exception | None = None
+
+    def start(self, cache: bool) -> Run:
+        async def reply() -> None:
+            context = current.get()
+            assert context is not None
+            try:
+                self._results.append(await self._work(context))
+            except Exception as error:
+                self._error = error
+                raise
+
+        self._run = Graph("ask").add(reply).start(cache=cache)
+        return self._run
+
+    def outcome(self) -> Any:
+        if self._results:
+            return self._results[0]
+        raise self._error or NodeError(self._run.reason or f"The call's run is {self._run.status}.")
