@@ -26,7 +26,7 @@ _BUILT_IN = {
     "sql": "builtin.sql:Sql",
     "workflows": "builtin.workflows:Workflows",
 }
-_ADAPTERS = {"openapi": "openapi:OpenApi", "mcp": "mcp:Mcp"}
+ADAPTERS = {"openapi": "openapi:OpenApi", "mcp": "mcp:Mcp"}
 _COMMON = ("name", "auth", "approve", "timeout")
 
 
@@ -36,13 +36,13 @@ def _ours(homes: dict[str, str]) -> dict[str, EntryPoint]:
 
 def _offers() -> dict[str, EntryPoint]:
     """A package cannot take the name of one of ours."""
-    others = {entry.name: entry for entry in entry_points(group=GROUP) if entry.name not in _BUILT_IN | _ADAPTERS}
+    others = {entry.name: entry for entry in entry_points(group=GROUP) if entry.name not in _BUILT_IN | ADAPTERS}
     return _ours(_BUILT_IN) | others
 
 
 def offer(name: str) -> type[Plugin] | Plugin | None:
     """What is offered under `name`: a class to fill with settings, or a ready plugin."""
-    if not (entry := _ours(_BUILT_IN | _ADAPTERS).get(name) or _offers().get(name)):
+    if not (entry := _ours(_BUILT_IN | ADAPTERS).get(name) or _offers().get(name)):
         return None
     try:
         found = entry.load()
@@ -134,7 +134,7 @@ def _write(plugin: Plugin, info: SerializationInfo) -> dict[str, Any]:
     if isinstance(plugin, Absent):
         return plugin.written
     export, kind = Export.of(info), getattr(plugin, "kind", plugin.name)
-    if info.context and kind not in _BUILT_IN | _ADAPTERS and kind not in _offers():
+    if info.context and kind not in _BUILT_IN | ADAPTERS and kind not in _offers():
         export.missing.append(f"no installed package offers its plugin {kind!r} under the entry point {GROUP!r}")
     data = plugin.dump(export)
     return {"plugin": kind} | {key: part for key, part in data.items() if (key, part) != ("name", kind)}

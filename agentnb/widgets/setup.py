@@ -1,0 +1,213 @@
+"""The setup panel: a graph's tags, its agents' plugins, and signing in to those."""
+
+from __future__ import annotations
+
+import html
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ipywidgets as w
+
+from agentnb.plugins.agent import Agent, agent_in
+from agentnb.plugins.auth import Auth, OAuth
+from agentnb.plugins.consent import Consent
+from agentnb.plugins.marketplace import from_marketplace
+from agentnb.plugins.plugin import Plugin
+from agentnb.plugins.tokens import SIGN_IN
+from agentnb.spec.errors import AgentnbError, GraphError, brief
+from agentnb.spec.tags import Tag
+from agentnb.views.markup import escape, plain
+from agentnb.widgets import cells
+from agentnb.widgets.debugger import parts
+from agentnb.widgets.shop import Shop, replace_children
+
+if TYPE_CHECKING:
+    from agentnb.graph import Graph
+
+_KEEP = "To have it after a restart, put this in a cell:"
+
+
+class SetupPanel(w.VBox):  # type: ignore[misc]
+    """Get one from `Graph.setup`. What is typed as a secret is saved for this user, and leaves the panel at once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._token = graph, f"agentnb-setup-{id(self)}"
+        self._consents: dict[Auth, Consent] = {}
+        self._snapshots: list[cells.Snapshot] = []
+        self._painting = threading.RLock()
+        self._shown: object = None
+        self._tags, self._plugins, self._notice = parts.text(), w.VBox(), parts.text()
+        self._tag_name = w.Text(placeholder="email, or notes.txt for a file")
+        self._tag_value = parts.styled(w.Text(placeholder="A value, or the file's path or URL"), "wide")
+        self._agent = w.Combobox(next(iter(graph.workflow.agents), "assistant"), description="for agent")
+        self._shop = Shop(self._button("Install", self._install, "primary"))
+        css = Path(__file__).with_suffix(".css").read_text("utf-8")
+        # The snapshot is hidden for as long as this is on the page.
+        style = f"<style>{css} .agentnb-snapshot.{self._token} {{ display: none }}</style>"
+        super().__init__(
+            [
+                w.HTML(f"{style}<h4>Tags</h4>"),
+                self._tags,
+                parts.row(self._tag_name, self._tag_value, self._button("Add tag", self._add_tag)),
+                w.HTML("<h4>Installed plugins</h4>"),
+                self._plugins,
+                w.HTML("<h4>Marketplace</h4>"),
+                self._agent,
+                self._shop.widget,
+                self._notice,
+            ]
+        )
+        parts.styled(self, "agentnb", "agentnb-setup")
+        self._paint()
+        self._endings = [graph.watch(self._paint), cells.after_each_cell(self._paint)]
+        cells.close_with_cell(self.close)
+
+    def close(self) -> None:
+        while getattr(self, "_endings", None):
+            self._endings.pop()()
+        if self.comm:
+            parts.close_all(self)
+
+    def __repr__(self) -> str:
+        return f"<Setup of {self._graph!r}>"
+
+    def _ipython_display_(self) -> None:
+        if self.comm and not cells.is_static(None):
+            self._snapshots.append(cells.Snapshot(self, self._token, self._still()))
+        else:
+            cells.publish(self._still())
+
+    # What the user does. Each action returns what to tell them.
+
+    def _button(self, name: str, action: Callable[[], str], *classes: str) -> w.Button:
+        def act() -> None:
+            try:
+                self._notice.value = parts.notice(action())
+            except AgentnbError as error:
+                self._notice.value = parts.notice(str(error), "bad")
+            self._paint()
+
+        return parts.button(name, act, "", *classes)
+
+    def _add_tag(self) -> str:
+        tag = Tag.written(self._tag_name.value.strip(), self._tag_value.value.strip() or None)
+        self._graph.add(tag)
+        self._tag_name.value = self._tag_value.value = ""
+        given = f"file={tag.file!r}" if tag.file else repr(tag.value)
+        return f"Added #{tag.name}. {_KEEP}\ngraph.tag({tag.name!r}, {given})"
+
+    def _install(self) -> str:
+        if not (name := self._agent.value.strip()):
+            raise GraphError("Name the agent to install it on. A new name makes a new agent.")
+        kind, settings = self._shop.order()
+        plugin, agent = from_marketplace(kind, settings), agent_in(self._graph.workflow, name)
+        if problems := list(plugin.problems(self._graph.workflow)):
+            raise GraphError(*(f"Not installed: {problem}" for problem in problems))
+        if agent:  # Adding it again would make an agent from an untrusted file trusted.
+            agent.install(plugin)
+        else:
+            self._graph.add(Agent(name).install(plugin))
+        self._shop.reset()
+        written = "".join(f", {each}={getattr(plugin, each)!r}" for each in settings)
+        code = (
+            f"agent.install({kind!r}{written})" if agent else f"graph.add(Agent({name!r}).install({kind!r}{written}))"
+        )
+        return f"Installed {plugin.name} on {name}. {_KEEP}\n{code}"
+
+    def _uninstall(self, agent: Agent, name: str) -> str:
+        agent.uninstall(name)
+        return f"Uninstalled {name} from {agent.name}."
+
+    def _sign_in(self, auth: Auth, box: w.Text) -> str:
+        typed, box.value = box.value, ""
+        if waiting := self._consents.get(auth):
+            waiting.finish(typed)
+        elif consent := auth.sign_in(typed if self._wants_secret(auth) else None):
+            self._consents[auth] = consent
+            threading.Thread(target=self._await, args=(auth, consent), daemon=True).start()
+        return ""
+
+    def _await(self, auth: Auth, consent: Consent) -> None:
+        consent.wait()
+        if self._consents.get(auth) is consent:
+            del self._consents[auth]
+        self._paint()
+
+    def _sign_out(self, auth: Auth) -> str:
+        auth.sign_out()
+        return "" if auth.missing() else f"{auth.asks_for} is set in the environment, which still signs you in."
+
+    @staticmethod
+    def _wants_secret(auth: Auth) -> bool:
+        return bool(auth.asks_for) and not (isinstance(auth, OAuth) and auth.client_secret())
+
+    # Painting.
+
+    def _installed(self) -> list[tuple[Agent, Plugin, Auth | None, str]]:
+        """Each plugin with its sign-in, and what that lacks."""
+        workflow, found = self._graph.workflow, []
+        for agent in filter(None, (agent_in(workflow, name) for name in workflow.agents)):
+            for plugin in agent.plugins:
+                try:
+                    if not workflow.trusts(agent):
+                        raise GraphError("It comes from a file that is not trusted. Load that with trust=True.")
+                    auth = plugin.completed_auth(workflow)
+                    found.append((agent, plugin, auth, (auth and auth.missing()) or ""))
+                except AgentnbError as error:
+                    found.append((agent, plugin, None, str(error)))
+        return found
+
+    def _paint(self) -> None:
+        with self._painting:
+            if not self.comm:
+                return
+            self._tags.value = self._tag_list()
+            self._agent.options = list(self._graph.workflow.agents)
+            installed = self._installed()
+            # Only on a change, since new cards would lose what is being typed.
+            if (state := (installed, dict(self._consents))) != self._shown:
+                self._shown = state
+                replace_children(self._plugins, [self._card(*each) for each in installed] or [w.HTML(_NONE)])
+            for snapshot in self._snapshots:
+                snapshot.update(self._still())
+
+    def _card(self, agent: Agent, plugin: Plugin, auth: Auth | None, missing: str) -> w.Widget:
+        title = parts.styled(w.HTML(_described(agent, plugin, auth, missing)), "wide")
+        actions = [self._button("Sign out", partial(self._sign_out, auth))] if auth and not missing else []
+        lines = [parts.row(title, *actions, self._button("Uninstall", partial(self._uninstall, agent, plugin.name)))]
+        if auth and missing and (consent := self._consents.get(auth)):
+            box = parts.styled(w.Password(placeholder="If its last page does not load, paste that address"), "wide")
+            link = w.HTML(
+                f'<a href="{html.escape(consent.url)}" target="_blank" rel="noopener">Open the sign-in page</a>'
+            )
+            lines.append(parts.row(link, box, self._button("Finish", partial(self._sign_in, auth, box))))
+        elif auth and missing and (self._wants_secret(auth) or isinstance(auth, OAuth)):
+            box = parts.styled(w.Password(placeholder=auth.asks_for or ""), "wide")
+            parts.reveal(box, self._wants_secret(auth))
+            lines.append(parts.row(box, self._button("Sign in", partial(self._sign_in, auth, box), "primary")))
+        return parts.styled(w.VBox(lines), "card")
+
+    def _tag_list(self) -> str:
+        tags = (tag for tag in self._graph.workflow.tags.values() if isinstance(tag, Tag))
+        shown = {tag.name: f"the file {tag.file}" if tag.file else brief(tag.value) for tag in tags}
+        return "".join(f"<div><b>#{escape(name)}</b> {escape(what)}</div>" for name, what in shown.items()) or _NONE
+
+    def _still(self) -> dict[str, str]:
+        plugins = "".join(f"<div>{_described(*each)}</div>" for each in self._installed()) or _NONE
+        offered = escape(", ".join(self._shop.choice.options))
+        sections = {"Tags": self._tag_list(), "Installed plugins": plugins, "Marketplace": f"<div>{offered}</div>"}
+        page = "".join(f"<h4>{title}</h4>{body}" for title, body in sections.items())
+        return {"text/html": f"<div>{page}</div>", "text/plain": plain(self)}
+
+
+_NONE = '<div class="faint">None yet.</div>'
+
+
+def _described(agent: Agent, plugin: Plugin, auth: Auth | None, missing: str) -> str:
+    state = missing.replace(", or sign in with graph.setup()", ", or sign in here") or ("Signed in." if auth else "")
+    state = "Not signed in." if state == SIGN_IN else state
+    about = escape(f"on {agent.name}, {plugin.reach()}.")
+    return f'<b>{escape(plugin.name)}</b> <span class="faint">{about}</span> {escape(state)}'
