@@ -21,9 +21,9 @@ DEFAULT_MAX_TOKENS = 1024
 class Budget(Definition):
     """The most that a run may spend in all, over every resume. Reused replies are free."""
 
-    cost: float | None = Field(None, ge=0, allow_inf_nan=False, description="Dollars.")
-    tokens: int | None = Field(None, ge=0, description="Input and output tokens together.")
-    calls: int | None = Field(None, ge=0, description="Requests sent, retries included.")
+    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False, description="Dollars.")
+    tokens: int | None = Field(default=None, ge=0, description="Input and output tokens together.")
+    calls: int | None = Field(default=None, ge=0, description="Requests sent, retries included.")
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
@@ -64,15 +64,16 @@ def worst_case(request: Request, rates: tuple[float, float] | None) -> Spend:
 class Ledger:
     """What a run has spent, plus the worst case of its calls in flight. Used only on the engine's loop."""
 
-    def __init__(self, budget: Budget, calls: Iterable[Call]) -> None:
-        self.budget = budget
+    def __init__(self, budget: Budget, calls: Iterable[Call], remedy: str = "Go on with resume(budget=...)") -> None:
+        self.budget, self._remedy = budget, remedy
         self._committed = Spend()
         self._in_flight = 0
         self._landed = asyncio.Event()
         for call in calls:
             if not call.cached:
                 tokens = (call.input_tokens or 0) + (call.output_tokens or 0)
-                self._committed = self._committed.plus(Spend(call.price or 0, tokens, 1 + len(call.retries or ())))
+                known = Spend(call.price or 0, tokens, 1 + len(call.retries or ()))
+                self._committed = self._committed.plus(known).plus(Spend(*call.assumed or ()))
 
     async def reserve(self, spend: Spend) -> bool:
         """Set `spend` aside, waiting for calls in flight to cost less than feared. False if it cannot fit."""
@@ -98,7 +99,7 @@ class Ledger:
             "tokens": f": {used.tokens:,} are used, and the next call could take {spend.tokens:,}",
         }.get(self._passed_by(spend), "")
         advice = ", or lower Model(max_tokens=)" if why else ""
-        return f"The budget of {self.budget} is reached{why}. Go on with resume(budget=...){advice}."
+        return f"The budget of {self.budget} is reached{why}. {self._remedy}{advice}."
 
     def _passed_by(self, spend: Spend) -> str:
         """The limit that `spend` would pass, if any."""

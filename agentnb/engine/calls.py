@@ -164,7 +164,8 @@ class Calls:
                 correction = f"That reply is not valid: {error}. Answer again, in the form that was asked for."
                 turns = [{"role": "assistant", "content": reply.text}, {"role": "user", "content": correction}]
                 request = request | {"messages": request["messages"] + turns}
-                call = replace(call, messages=request["messages"], started=time.time(), retries=None, error="")
+                call = replace(call, messages=request["messages"], started=time.time())
+                call.retries, call.assumed, call.error = None, None, ""
                 continue
             if reply.cut_off:
                 context.warn(

@@ -29,7 +29,9 @@ class Mapping:
     def __init__(self, context: Context, value: Callable[[Context], Awaitable[Any]]) -> None:
         self._context, self._node, self._value = context, context.node, value
         self._above = self._rows_above()
-        self._pace = Pace(per_minute) if (per_minute := self._node.requests_per_minute) else None
+        options, per_minute = context.drive.options, self._node.requests_per_minute
+        offline = options.stand_in and options.model_of(context.frame.plan, self._node)
+        self._pace = Pace(per_minute) if per_minute and not offline else None
         self._items: list[Any] = []
         self._doom: BaseException | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from agentnb.engine.budget import Budget
+from agentnb.engine.budget import Budget, Ledger
 from agentnb.models.backend import Reply, Request
 from agentnb.models.model import Model, as_model, default_model, named_model
 from agentnb.spec.node import Node
@@ -33,6 +33,8 @@ class Options:
     sample: int | None = None
     model: Model | None = None
     budget: Budget | None = None
+    ledger: Ledger | None = None
+    """Holds `budget` across several runs, such as those of a sweep."""
     preview: bool = False
     """Side effects are shown, not done."""
     stream: bool = False
@@ -42,6 +44,8 @@ class Options:
     breakpoints: set[str] = field(default_factory=set)
     cluster: Cluster | None = None
     stand_in: StandIn | None = None
+    withheld: frozenset[str] = frozenset()
+    """The paths of the nodes that an estimate leaves waiting instead of running them."""
 
     def model_for(self, plan: Plan, named: Model | str | None) -> Model:
         return self.chosen_model(plan, named) or named_model("local")

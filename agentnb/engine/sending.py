@@ -32,8 +32,9 @@ class _Line(NamedTuple):
 class Sender:
     def __init__(self, drive: Drive) -> None:
         self._drive = drive
-        budget = drive.options.budget
-        self._ledger = Ledger(budget, drive.record.calls) if budget else None
+        budget, shared = drive.options.budget, drive.options.ledger
+        own = Ledger(budget, drive.record.calls) if budget else None
+        self._ledger = shared if shared and shared.budget is budget else own
         self._lines: dict[int, tuple[Model, _Line]] = {}
         self._rates: dict[tuple[str, str | None, object], tuple[float, float] | None] = {}
         self._preparing = asyncio.Lock()
@@ -102,20 +103,25 @@ class Sender:
         if rates is None and ledger.budget.cost is not None:
             raise FatalError(unpriced(model))
         if not await ledger.reserve(reserved := worst_case(request, rates)):
-            self._drive.pause(f"The budget of {ledger.budget} is reached. Go on with resume(budget=...).")
+            self._drive.pause(ledger.refusal(reserved))
             raise Halted
         spent = Spend()
         try:
             context.checkpoint()
-            spent = Spend(calls=1)
+            # Until the server says otherwise, a request that went out may be billed in full.
+            spent = reserved
             reply = await self._complete(context, model, backend, request, call)
-            if reply.input_tokens is None or reply.output_tokens is None:
-                spent = reserved
-            else:
+            if reply.input_tokens is not None and reply.output_tokens is not None:
                 cost = prices.cost(rates, reply.input_tokens, reply.output_tokens)
                 spent = Spend(cost or 0, reply.input_tokens + reply.output_tokens, 1)
             return reply
+        except NodeError as error:
+            if not (isinstance(error, TransientError) and error.cause == "slow"):
+                spent = Spend(calls=1)
+            raise
         finally:
+            if spent is reserved:
+                call.assumed = Spend(*call.assumed or ()).plus(reserved)[:2]
             ledger.settle(reserved, spent)
 
     async def _complete(self, context: Context, model: Model, backend: Backend, request: Request, call: Call) -> Reply:

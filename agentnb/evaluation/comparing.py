@@ -128,7 +128,7 @@ class Comparison:
         records = []
         for cases, evaluation in zip(self._cases, (self.before, self.after), strict=True):
             scores = evaluation.scores if evaluation else {}
-            record = {name: scores[name] for name in ("accuracy", "macro_f1") if name in scores}
+            record: dict[str, Any] = {name: scores[name] for name in ("accuracy", "macro_f1") if name in scores}
             record["failed"] = sum(bool(case.error) for case in cases.each)
             results = cases.record.results.get(cases.path, {}).values()
             if not any(result.origin == "reused" for result in results):

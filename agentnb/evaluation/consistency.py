@@ -15,7 +15,7 @@ from agentnb.evaluation import judging
 from agentnb.evaluation.cases import Case, Cases, Unfinished, table_for, unwrapped
 from agentnb.evaluation.labels import fingerprint
 from agentnb.evaluation.pairing import pair
-from agentnb.evaluation.trials import finish, left_of, trial_options, without_saving
+from agentnb.evaluation.trials import finish, trial_options, without_saving
 from agentnb.models.model import Model
 from agentnb.spec.errors import GraphError
 from agentnb.spec.plan import Plan
@@ -76,20 +76,13 @@ def consistency(
     if type(n) is not int or n < 2:
         raise GraphError(f"n is a number of runs, at least 2, not {n!r}.")
     judging.check_scoring(scorer, rubric, judge)
-    plan, options = Plan(without_saving(plan)), trial_options([node], sample, model, budget)
+    plan, options = Plan(without_saving(plan)), trial_options(node, sample, model, budget)
     given, store, runners = launch.gather_inputs(plan, inputs), open_store(), list[Runner]()
-    launch.check(plan, given, options)
-    # Runs that share a budget go one by one, so that each knows what is left.
-    at_once = 1 if options.budget else concurrency or _RUNS_AT_ONCE
-    while len(runners) < n:
-        left = left_of(options.budget, (runner.record for runner in runners))
-        # Draws start at 1, which leaves the replies of ordinary runs alone.
-        draws = range(len(runners) + 1, min(len(runners) + at_once, n) + 1)
-        runners += (
-            launch.launch(plan, given, replace(options, draw=draw, budget=left), cache=cache, store=store)
-            for draw in draws
-        )
-        finish(*runners)
+    # Draws start at 1, which leaves the replies of ordinary runs alone.
+    for draw in range(1, n + 1):
+        runners.append(launch.launch(plan, given, replace(options, draw=draw), cache=cache, store=store))
+        if draw == n or draw % (concurrency or _RUNS_AT_ONCE) == 0:
+            finish(*runners)
     cases, answers = _answers(runners, node)
     agreement, notes = _agreement(runners[0], cases, answers, scorer, rubric, judge)
     columns: dict[str, list[Any]] = {"answer": [], "score": [], "answers": [], "error": []}
@@ -121,8 +114,9 @@ def _answers(runners: list[Runner], node: str) -> tuple[Cases, dict[int, list[Ca
     first = next(filter(None, found))
     answers: dict[int, list[Case | None]] = {row: [None] * len(runners) for row in range(len(first.each))}
     for run, cases in enumerate(found):
-        for row, own in pair(first, cases, (), overlap=False) if cases else ():
-            answers[row][run] = cases and cases.each[own]
+        if cases:
+            for row, own in pair(first, cases, (), overlap=False):
+                answers[row][run] = cases.each[own]
     answers = {row: each for row, each in answers.items() if not all(case and case.skipped for case in each)}
     if not any(case and case.completed for each in answers.values() for case in each):
         raise GraphError(f"Node {node!r} gave no answer in any run. {runners[0].record.reason}".strip())

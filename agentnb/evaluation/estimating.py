@@ -50,8 +50,8 @@ def estimate(
 ) -> pd.DataFrame:
     """The Python and SQL nodes that a model call needs do run. Nothing else does, and no run is recorded."""
     plan, tally, earlier = graph.plan, Tally(), _earlier_runs(graph)
-    names = [targets] if isinstance(targets, str) else targets and [getattr(each, "name", each) for each in targets]
-    options = Options(names or None, sample, checked_model(model), preview=True, stand_in=tally)
+    names = [targets] if isinstance(targets, str) else [getattr(each, "name", each) for each in targets or ()]
+    options = Options(targets=names or None, sample=sample, model=checked_model(model), preview=True, stand_in=tally)
     runner = launch.launch(plan, inputs, options, cache=cache, store=existing_store() or Store(None), steps=0)
     wanted = plan.needed_for(names) if names else plan.nodes.keys()
     rows = _project(runner, tally, earlier, wanted, lambda holder, node: True)

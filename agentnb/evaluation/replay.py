@@ -8,7 +8,7 @@ import warnings
 from collections import Counter, defaultdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from agentnb.engine.context import Context
 from agentnb.engine.operations import ToolError
@@ -53,7 +53,7 @@ class _ToolExchange(_Exchange):
 
 
 class _Recording(Definition):
-    format: Literal["agentnb-recording/1"]
+    format: str
     graph: str
     calls: list[_ModelExchange]
     tool_calls: list[_ToolExchange]
@@ -143,7 +143,7 @@ class Replay:
     def _answer(self, answers: _Answers[E], context: Context, request: dict[str, Any]) -> E:
         if not (found := answers.take(context, request)):
             nearest = answers.nearest(context.address, request)
-            raise self._mismatch(context.address, nearest and nearest.request, request)
+            raise self._mismatch(context.address, nearest.request if nearest else None, request)
         if found.error:
             raise (ToolError if answers is self._tool_calls else NodeError)(found.error)
         return found

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from agentnb import launch
 from agentnb.engine.budget import Budget
+from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.evaluation.cases import Cases, Unfinished, still_counts
 from agentnb.evaluation.comparing import usage
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
-from agentnb.evaluation.trials import checked_model, finish, left_of, trial_options, without_saving
+from agentnb.evaluation.trials import checked_model, finish, trial_options, without_saving
 from agentnb.models.model import Model
 from agentnb.spec.errors import GraphError, brief, listing, suggest
 from agentnb.spec.plan import Plan
@@ -104,7 +105,7 @@ def sweep(
     node = node or _last(plan, varied)
     if model is not None and any(key.rpartition(".")[2] in _MODEL_FIELDS for key in keys):
         raise GraphError("model= would override the models that the sweep varies. Leave it out.")
-    options = trial_options([node], sample, model, budget)
+    options = trial_options(node, sample, model, budget)
     if rubric is not None and judge is None:  # One judge for all, even where the models vary.
         holder, scored = plan.find(node)
         judge = options.model_for(holder, scored.named_model(holder.workflow) or None)
@@ -116,8 +117,9 @@ def sweep(
     store, records = open_store(), list[Record]()
 
     def run(variant: _Variant, targets: list[str], reuse: Record | None) -> Runner:
-        own = replace(options, targets=targets, budget=left_of(options.budget, records))
-        runner = launch.launch(variant.plan, variant.inputs, own, store=store, reuse=reuse)
+        runner = launch.launch(
+            variant.plan, variant.inputs, replace(options, targets=targets), store=store, reuse=reuse
+        )
         records.append(runner.record)
         finish(runner)
         return runner
@@ -191,7 +193,7 @@ def _edited(plan: Plan, path: str, field: str, value: Any) -> Workflow:
         field, value = node.main, _edited(plan.inner[name], rest, field, value)
     elif field == "name":
         raise GraphError(f"A sweep cannot vary the name of {name!r}.")
-    elif field in _MODEL_FIELDS[1:] and (model := trial_options([], None, None).model_of(plan, node)):
+    elif field in _MODEL_FIELDS[1:] and (model := Options().model_of(plan, node)):
         field, value = "model", model.replace(**{field: value})
     return replace(plan.workflow, nodes={**plan.nodes, name: node.replace(**{field: value})})
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from agentnb.engine.budget import Budget
+from agentnb.engine.budget import Budget, Ledger
 from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.models.model import Model, as_model
@@ -14,9 +13,7 @@ from agentnb.progress import wait_with_progress
 from agentnb.spec.errors import GraphError
 from agentnb.spec.node import Container
 from agentnb.spec.plan import Plan
-from agentnb.spec.record import Record
 from agentnb.spec.workflow import Workflow
-from agentnb.views.totals import Totals
 
 
 def without_saving(plan: Plan) -> Workflow:
@@ -38,21 +35,11 @@ def checked_model(model: Any) -> Model | None:
     return checked
 
 
-def trial_options(targets: list[str], sample: int | None, model: Any, budget: Any = None) -> Options:
-    return Options(targets=targets, sample=sample, model=checked_model(model), budget=Budget.of(budget), preview=True)
-
-
-def left_of(budget: Budget | None, records: Iterable[Record]) -> Budget | None:
-    """What remains of a budget that several trials share."""
-    if budget is None:
-        return None
-    paid = [call for record in records for call in record.calls if not call.cached]
-    used = {
-        "cost": sum(call.price or 0 for call in paid),
-        "tokens": Totals.of(paid).tokens,
-        "calls": sum(1 + len(call.retries or ()) for call in paid),
-    }
-    return Budget(**{name: max(limit - used[name], 0) for name, limit in budget.dump().items()})
+def trial_options(node: str, sample: int | None, model: Any, budget: Any) -> Options:
+    """Options for all the trials of one measurement, which share the budget."""
+    limit = Budget.of(budget)
+    ledger = Ledger(limit, (), "What was paid for is kept: call it again") if limit else None
+    return Options(targets=[node], sample=sample, model=checked_model(model), budget=limit, ledger=ledger, preview=True)
 
 
 def finish(*runners: Runner, quietly: bool = False) -> None:

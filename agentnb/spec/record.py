@@ -129,6 +129,8 @@ class Call:
     """How many identical requests this same row made before."""
     settings: dict[str, Any] | None = None
     """The rest of the request, such as `temperature`, `response_format` and `tools`."""
+    assumed: tuple[float, int] | None = None
+    """The dollars and tokens that a budget counted for attempts whose usage the server never told."""
 
 
 @dataclass(slots=True)

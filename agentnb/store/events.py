@@ -22,7 +22,7 @@ from agentnb.spec.record import (
 
 _CALL = (
     *("model", "messages", "reply", "tool_calls", "input_tokens", "output_tokens", "price"),
-    *("started", "seconds", "cached", "retries", "error", "key", "rank", "turn", "settings"),
+    *("started", "seconds", "cached", "retries", "error", "key", "rank", "turn", "settings", "assumed"),
 )
 
 

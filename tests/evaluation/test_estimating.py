@@ -91,7 +91,9 @@ def test_a_model_with_no_price_has_an_unknown_cost_and_the_embedded_one_is_free(
 
 
 def test_what_depends_on_answers_is_unknown_and_then_projected_from_a_sample(graph, tickets):
-    child = Graph().add(LLM(name="draft", prompt="{{ item.text }} {{ check }}"), Template(name="check", template="{{ draft }}"))
+    child = Graph().add(
+        LLM(name="draft", prompt="{{ item.text }} {{ check }}"), Template(name="check", template="{{ draft }}")
+    )
     child.connect("check", "draft", max_iterations=2)
     graph.add(Subgraph(name="replies", graph=child, for_each="triage", when="item.topic == 'refund'"))
     assert pd.isna(estimated(graph, {"tickets": tickets}).loc["replies.draft", "calls"])
@@ -162,7 +164,9 @@ def test_a_graph_that_cannot_run_has_no_estimate(graph):
 
 def test_the_caption_prices_an_edit_without_running_any_code(graph, server, edit):
     ran = []
-    graph.task(lambda: ran.append(1) or pd.DataFrame({"text": [f"ticket 00 {n:03}" for n in range(150)]}), name="tickets")
+    graph.task(
+        lambda: ran.append(1) or pd.DataFrame({"text": [f"ticket 00 {n:03}" for n in range(150)]}), name="tickets"
+    )
     graph.task(lambda triage: ran.append(2), name="counts")
     assert caption(graph) == ""
     graph.run()

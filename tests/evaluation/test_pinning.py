@@ -1,0 +1,135 @@
+import json
+
+import pandas as pd
+import pytest
+
+import agentnb
+from agentnb import LLM, AgentnbWarning, Graph, GraphError, Subgraph
+from agentnb.evaluation.pinning import is_pinned
+
+
+@pytest.fixture
+def pinned(graph, tickets):
+    """Ticket 3, which the model takes for a refund, is corrected."""
+    graph.run({"tickets": tickets})
+    return graph.pin("triage", {"topic": "delivery"}, row=3)
+
+
+def test_a_pinned_row_follows_its_input_and_is_never_asked_again(pinned, tickets, server, edit):
+    edit(prompt="Rank {{ item.text }}")
+    moved = tickets.iloc[::-1].reset_index(drop=True).assign(id=range(30))
+
+    rows = pinned.run({"tickets": moved}, cache=False).rows("triage")
+
+    assert rows.loc[rows["_origin"] == "pinned", ["text", "topic"]].values.tolist() == [["ticket 03", "delivery"]]
+    assert len(server.requests) == 30 + 29
+    assert "Rank ticket 03" not in server.prompts
+
+
+def test_a_resume_takes_a_pin_in_for_free(pinned, server):
+    assert pinned.stale == {"triage"}
+
+    assert pinned.last_run.resume().wait()["triage"].loc[103, "topic"] == "delivery"
+    assert len(server.requests) == 30
+
+
+def test_pins_travel_in_the_export(pinned, tickets, tmp_path):
+    pinned.save(file := tmp_path / "support.json")
+
+    run = agentnb.load(file, trust=True).run({"tickets": tickets}, store=False)
+
+    assert run["triage"].loc[103, "topic"] == "delivery"
+    assert json.loads(file.read_text())["pins"] == {
+        "triage": [{"inputs": {"item.text": "ticket 03"}, "value": {"topic": "delivery"}}]
+    }
+
+
+def test_pins_serve_as_examples(pinned, tickets, server, edit):
+    edit(examples=pinned.pins("triage"))
+
+    pinned.run({"tickets": tickets}, sample=1)
+
+    turns = [message["content"] for message in server.requests[-1]["messages"][1:]]
+    assert turns == ["Sort ticket 03", '{"topic": "delivery"}', "Sort ticket 00"]
+
+
+def test_pins_serve_as_expected_values(pinned, tickets):
+    run, right = pinned.last_run, pinned.pin("triage", "other", row=14).pins("triage")
+
+    assert run.evaluate("triage", right).scores["accuracy"] == 0.5
+    with pytest.warns(AgentnbWarning, match="not the node's own work: 2 of 2"):
+        pinned.run({"tickets": tickets}).evaluate("triage", right)
+
+
+def test_pinning_again_replaces_and_unpinning_drops(pinned, tickets, edit):
+    edit(prompt="{{ item.id }}: {{ item.text }}")
+    run = pinned.run({"tickets": tickets})
+
+    pinned.pin("triage", "other", row=3).pin("triage", "other", row=4)
+    assert pinned.pins("triage").values.tolist() == [[3, "ticket 03", "other"], [4, "ticket 04", "other"]]
+    pinned.unpin("triage", row=3)
+    assert [is_pinned(run, "triage", row) for row in (3, 4)] == [False, True]
+    assert pinned.unpin("triage").pins("triage").empty
+
+
+def test_a_correction_may_name_only_what_was_wrong(server):
+    server.replies({"topic": "a", "urgent": True})
+    graph = Graph().add(LLM(name="sort", prompt="{{ text }}", outputs="topic: a|b, urgent: bool"))
+    graph.run({"text": "one"})
+
+    graph.pin("sort", {"topic": "b"})
+
+    assert graph.run({"text": "one"})["sort"] == {"topic": "b", "urgent": True}
+    assert graph.run({"text": "two"})["sort"] == {"topic": "a", "urgent": True}
+
+
+def test_a_pin_outlasts_a_change_of_dtypes():
+    graph = Graph()
+    graph.task(lambda item: "computed", name="label", for_each="rows")
+    graph.run({"rows": pd.DataFrame({"id": [1, 2], "note": [None, "x"]})})
+    graph.pin("label", "corrected", row=0)
+
+    reread = pd.DataFrame({"note": [float("nan")], "id": [1.0]})
+
+    assert graph.run({"rows": reread})["label"]["label"].tolist() == ["corrected"]
+
+
+def test_a_node_in_a_subgraph_is_pinned_also_after_loading(server, tmp_path):
+    child = Graph("child").add(LLM(name="draft", prompt="{{ item }}"))
+    graph = Graph().add(Subgraph(name="each", graph=child, for_each="items"))
+    graph.run({"items": ["a", "b"]})
+    graph.pin("each.draft", "A", row=0).save(tmp_path / "graph.json")
+    loaded = agentnb.load(tmp_path / "graph.json")
+
+    loaded.pin("each.draft", "B", row=1)
+
+    assert loaded.run({"items": ["b", "c", "a"]})["each.draft"] == ["B", "echo: c", "A"]
+
+
+@pytest.mark.parametrize(
+    ("value", "row", "message"),
+    [
+        ("lost", 1, "not a value of 'triage'"),
+        ({"topics": "other"}, 1, "no output 'topics'"),
+        ("other", None, "Say which, with row="),
+        ("other", 30, "no row 30"),
+    ],
+)
+def test_a_wrong_pin_changes_nothing(pinned, value, row, message):
+    with pytest.raises(GraphError, match=message):
+        pinned.pin("triage", value, row=row)
+
+    assert len(pinned.pins("triage")) == 1
+
+
+def test_a_pin_needs_a_run(graph):
+    with pytest.raises(GraphError, match="Run the graph first"):
+        graph.pin("triage", "other", row=0)
+
+
+def test_a_pin_that_no_longer_fits_is_named_before_anything_is_spent(pinned, tickets, edit, server):
+    edit(outputs="topic: shipping|refund|other")
+
+    with pytest.raises(GraphError, match=r"pin that no longer fits.*ticket 03.*unpin"):
+        pinned.run({"tickets": tickets})
+    assert len(server.requests) == 30
