@@ -5,43 +5,51 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from agentnb import notebook
 from agentnb.engine.runner import Runner
-from agentnb.spec.record import SETTLED, NodeStatus
+from agentnb.spec.errors import brief
+from agentnb.spec.record import SETTLED, NodeStatus, RunStatus
+from agentnb.views.marks import Mark, mark_of
 
 _QUIET_SECONDS = 1.0
-_REFRESH_SECONDS = 0.25
+_WATCHED_SECONDS, _LOGGED_SECONDS = 0.25, 5.0
+_MOST_NAMED = 3
 
 
 def wait_with_progress(runner: Runner) -> None:
-    """Block until the run rests. A short run prints nothing."""
+    """Block until the run rests. A short run prints nothing, and a longer one leaves a line saying how it ended."""
     if runner.wait(_QUIET_SECONDS):
         return
     from tqdm import tqdm
 
-    form = "{desc}: {n_fmt}/{total_fmt} nodes [{elapsed}]{postfix}"
+    done, doing = _state(runner)
     bar: Any = tqdm(
-        desc=runner.record.graph, total=len(runner.plan.nodes), file=sys.stderr, bar_format=form, leave=False
+        desc=brief(runner.record.graph),
+        total=len(runner.plan.nodes),
+        initial=done,
+        postfix=doing,
+        file=sys.stderr,
+        bar_format="{desc}: {n_fmt}/{total_fmt} nodes [{elapsed}]{postfix}",
     )
+    # A log keeps every version of the line.
+    interval = _WATCHED_SECONDS if sys.stderr.isatty() or notebook.shell() else _LOGGED_SECONDS
     with bar:
-        while not runner.wait(_REFRESH_SECONDS):
-            done, doing = _state(runner)
-            if (done, doing) != (bar.n, bar.postfix):
-                bar.n = done
-                bar.set_postfix_str(doing)
+        rests = False
+        while not rests:
+            rests = runner.wait(interval)
+            bar.n, doing = _state(runner)
+            bar.set_postfix_str(doing)
 
 
 def _state(runner: Runner) -> tuple[int, str]:
-    record, done, doing = runner.record, 0, []
-    for name in runner.plan.nodes:
-        status = record.status_of(name)
-        done += status in SETTLED
-        if status is NodeStatus.RUNNING and len(doing) < 3:
-            address, result = max(record.results[name].copy().items())
-            text, remarks = name, [result.reason]
-            if rows := record.rows.get(address):
-                counts = rows.counts()
-                text += f" {counts[NodeStatus.COMPLETED] + counts[NodeStatus.SKIPPED]:,}/{len(rows.results):,}"
-                text += f", {failed:,} failed" if (failed := counts[NodeStatus.FAILED]) else ""
-                remarks += (each.reason for each in rows.results if each and each.status is NodeStatus.RUNNING)
-            doing.append(" ".join([text, *[f"({remark[:80]})" for remark in remarks if remark][:1]]))
-    return done, "; ".join(doing)
+    record = runner.record
+    statuses = {name: record.status_of(name) for name in runner.plan.nodes}
+    done = sum(status in SETTLED for status in statuses.values())
+    if record.status is not RunStatus.RUNNING:
+        return done, record.status.value
+    running = [name for name, status in statuses.items() if status is NodeStatus.RUNNING][:_MOST_NAMED]
+    return done, "; ".join(_doing(name, mark_of(record, name)) for name in running)
+
+
+def _doing(name: str, mark: Mark) -> str:
+    return " ".join(filter(None, [name, mark.note, mark.reason and f"({brief(mark.reason, 80)})"]))

@@ -12,6 +12,8 @@ from agentnb.views.paging import whole_text
 from agentnb.views.totals import dollars
 
 MOST_CALLS = 20
+NOTES = {"query": "query, as sent", "prints": "printed", "remark": "remark", "saved": "saved to"}
+"""The details of a result that its log shows, and their labels."""
 _MOST_OPEN = 3
 
 
@@ -70,7 +72,7 @@ def passages(result: Result) -> str:
 
 def log(result: Result, told: str = "") -> str:
     """What it printed and what went wrong, apart from an error that was `told` already."""
-    parts = [block("printed", prints)] if (prints := result.detail("prints")) else []
+    parts = [block(label, note) for name, label in NOTES.items() if (note := result.detail(name))]
     parts += (block(f"retry {number}", why, "bad") for number, why in enumerate(result.detail("retries", ()), 1))
     if traceback := result.detail("traceback"):
         parts.append(block("traceback", traceback, "bad"))

@@ -72,7 +72,7 @@ class Diagram:
         for name, box in boxes.items():
             for source, edge in plan.incoming[name].items():
                 if source in boxes:
-                    self.arrows.append(Arrow(boxes[source], box, _lines("if", edge and edge.when)))
+                    self.arrows.append(Arrow(boxes[source], box, _lines("if", edge.when if edge else None)))
         for loop in plan.loops:
             edge = loop.edge
             if edge.source in boxes and edge.target in boxes:

@@ -84,7 +84,11 @@ def rows(plan: Plan, record: Record, path: str, row: Position = None, iteration:
     tables = {address: _rows(node, record.rows[address]) for address in found if address in record.rows}
     if len(locating.as_tuple(row)) < maps:
         return _stacked(tables)
-    return next(iter(tables.values())) if tables else _rows(node, Rows([], []))
+    if not tables:
+        return _rows(node, Rows([], []))
+    address, table = next(iter(tables.items()))
+    own = locating.own_row(record, address, row)
+    return table if own is None else table.iloc[[own]]
 
 
 def _rows(node: Node, rows: Rows) -> pd.DataFrame:
@@ -101,7 +105,8 @@ def _rows(node: Node, rows: Rows) -> pd.DataFrame:
     for name, cells in columns.items():
         if name in ("_status", "_error") or any(cells):
             table[name] = column_of(cells).set_axis(table.index)
-    return table
+    isolated: pd.DataFrame = isolate(table)
+    return isolated
 
 
 def inputs(
@@ -169,7 +174,7 @@ def calls(plan: Plan, record: Record, path: str | None = None) -> pd.DataFrame:
             "saved": call.price if call.cached else 0.0,
             "retries": len(call.retries or ()),
             "error": call.error or None,
-            "tool_calls": call.tool_calls,
+            "tool_calls": isolate(call.tool_calls),
         }
 
     columns = list(describe(Call(Address(""), "", [])))
@@ -180,7 +185,7 @@ def calls(plan: Plan, record: Record, path: str | None = None) -> pd.DataFrame:
 def tool_calls(plan: Plan, record: Record, path: str | None = None) -> pd.DataFrame:
     names = ["tool", "arguments", "result", "error", "seconds", "origin"]
     records = [
-        _place(call.address) | {name: getattr(call, name) for name in names}
+        _place(call.address) | {name: isolate(getattr(call, name)) for name in names} | {"error": call.error or None}
         for call in within(plan, path, record.tool_calls)
     ]
     return table_of(records, ["node", "row", "iteration", *names])
@@ -205,17 +210,26 @@ def summary(plan: Plan, record: Record) -> pd.DataFrame:
             if loop.edge.source == node.name:
                 decisions = record.results.get(path.removesuffix(node.name) + loop.name, {})
                 reasons += (each.reason for each in decisions.values())
-        counts = sum((record.rows[each].counts() for each in latest if each in record.rows), Counter[NodeStatus]())
-        mapped, spent = any(each in record.rows for each in latest), totals[path]
+        counts, spent = _row_counts(record, latest), totals[path]
         records.append(
             {"node": path, "kind": node.kind, "status": status.value}
             | {"reason": "; ".join(dict.fromkeys(filter(None, reasons))) or None}
-            | {"rows": counts.total() if mapped else None}
-            | {"rows_done": counts[NodeStatus.COMPLETED] if mapped else None}
-            | {"rows_failed": counts[NodeStatus.FAILED] if mapped else None}
+            | {"rows": counts.total() if counts is not None else None}
+            | {"rows_done": counts[NodeStatus.COMPLETED] if counts is not None else None}
+            | {"rows_failed": counts[NodeStatus.FAILED] if counts is not None else None}
             | {"passes": len({address.passes for address in record.results.get(path, {}).copy()})}
             | {"seconds": round(sum(result.seconds for result in every), 3)}
             | {"calls": spent.calls, "cached": spent.cached, "tokens": spent.tokens}
             | {"spent": spent.spent, "saved": spent.saved}
         )
-    return table_of(records).astype({"spent": float, "saved": float})
+    return table_of(records, None if records else ["node", "kind", "status", "spent", "saved"]).astype(
+        {"spent": float, "saved": float}
+    )
+
+
+def _row_counts(record: Record, latest: list[Address]) -> Counter[NodeStatus] | None:
+    """Of a node's own rows, or else of its runs inside a mapped subgraph."""
+    if mapped := [record.rows[address] for address in latest if address in record.rows]:
+        return sum((rows.counts() for rows in mapped), Counter[NodeStatus]())
+    inner = [record.results[address.node][address].status for address in latest if address.rows]
+    return Counter(inner) if inner else None

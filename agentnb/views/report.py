@@ -30,7 +30,7 @@ def facts(record: Record, totals: Totals) -> list[str]:
     found = [f"{seconds:.0f} s" if since and seconds < 59.5 else duration(seconds)]
     if totals.calls or totals.cached:
         reused = f", {totals.cached:,} reused" if totals.cached else ""
-        found += [count(totals.calls, "call") + reused, count(totals.tokens, "token"), dollars(totals.spent)]
+        found += [count(totals.tokens, "token"), dollars(totals.spent), count(totals.calls, "call") + reused]
     return found
 
 

@@ -1,7 +1,7 @@
 // Shows the SVG that the kernel drew and applies its marks. Text from a run only ever goes in as textContent.
 
 const SVG = "http://www.w3.org/2000/svg";
-const SMALLEST_AT_FIRST = 0.7;
+const LEGIBLE = 0.58; // A picture that fits only below this scale is scrolled instead.
 const KEYS = { b: "breakpoint", o: "open", s: "Step", r: "Run", p: "Pause", x: "Stop" };
 const HINT = "Arrows select · B breakpoint · O open a subgraph · S step · R run · P pause · X stop · + − 0 zoom";
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -41,7 +41,8 @@ class Viewport {
   }
 
   settle() {
-    if (this.element.offsetWidth) this.resize(this.chosen ? this.scale : Math.max(this.fitting, SMALLEST_AT_FIRST));
+    if (!this.element.offsetWidth) return;
+    this.resize(this.chosen ? this.scale : this.fitting < LEGIBLE ? 0.8 : this.fitting);
   }
 
   resize(scale) {
@@ -51,7 +52,7 @@ class Viewport {
   }
 
   fit() {
-    this.chosen = this.fitting < SMALLEST_AT_FIRST;
+    this.chosen = this.fitting < LEGIBLE;
     this.resize(this.fitting);
   }
 
@@ -72,7 +73,8 @@ class Viewport {
 
   /** Unlike scrollIntoView, this leaves the notebook where it is. */
   reveal(node) {
-    const [inner, outer] = [node.querySelector(".name"), this.element].map((each) => each.getBoundingClientRect());
+    const part = node.querySelector(node.classList.contains("cluster") ? ".name" : ".box");
+    const [inner, outer] = [part, this.element].map((each) => each.getBoundingClientRect());
     const beyond = (start, end) =>
       inner[start] < outer[start] || inner[end] > outer[end]
         ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2

@@ -37,6 +37,18 @@ def _before_cell(info: Any) -> None:
         close()
 
 
+def after_each_cell(callback: Callable[[], None]) -> Callable[[], None]:
+    """Returns the function that ends this."""
+    if (shell := notebook.shell()) is None:
+        return lambda: None
+
+    def after(result: Any) -> None:
+        callback()
+
+    shell.events.register("post_run_cell", after)
+    return lambda: shell.events.unregister("post_run_cell", after)
+
+
 def publish(bundle: dict[str, Any], **options: Any) -> Any:
     from IPython.display import display
 
@@ -52,7 +64,7 @@ class Snapshot:
         self._handle = publish(self._marked(), display_id=True)
 
     def update(self, bundle: dict[str, str]) -> None:
-        if bundle != self._bundle and self._handle:
+        if bundle != self._bundle and self._handle and notebook.shell():
             self._bundle = bundle
             self._handle.update(self._marked(), raw=True)
 

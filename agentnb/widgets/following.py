@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agentnb.spec.record import Changed, Event, Put, Record, RunStatus
+from agentnb.widgets import cells
 
 if TYPE_CHECKING:
     from agentnb.graph import Graph
@@ -24,12 +25,15 @@ class Follower:
 
     def __init__(self, graph: Graph, run_of: Callable[[], Run | None], paint: Callable[[], None]) -> None:
         self._run_of, self._paint = run_of, paint
-        self._lock = threading.Lock()
+        self.events = 0
+        """How many it has heard."""
+        self._lock, self._switching = threading.Lock(), threading.Lock()
         self._hurry = threading.Event()
         self._due = self._painting = self._closed = False
         self._record: Record | None = None
         self._unlisten: Callable[[], None] = lambda: None
-        self._unwatch = graph.watch(self.look_again)
+        # A cell can change what is shown without telling this graph: a subgraph of it, or a run's breakpoints.
+        self._endings = [graph.watch(self.look_again), cells.after_each_cell(self.look_again)]
         self._listen()
 
     def look_again(self) -> None:
@@ -42,19 +46,23 @@ class Follower:
         self._request(urgent=False)
 
     def close(self) -> None:
-        self._closed = True
-        self._unwatch()
-        self._unlisten()
+        with self._switching:
+            self._closed = True
+            self._unlisten()
+        while self._endings:
+            self._endings.pop()()
         self._hurry.set()
 
     def _listen(self) -> None:
         run = self._run_of()
-        if run and run._record is not self._record and not self._closed:
-            self._unlisten()
-            self._record = run._record
-            self._unlisten = run._record.listen(self._heard)
+        with self._switching:
+            if run and run._record is not self._record and not self._closed:
+                self._unlisten()
+                self._record = run._record
+                self._unlisten = run._record.listen(self._heard)
 
     def _heard(self, event: Event) -> None:
+        self.events += 1
         if type(event) is Put:
             urgent = event.row is None and not event.address.rows
         else:

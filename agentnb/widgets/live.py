@@ -39,6 +39,7 @@ class LivePicture:
         self.canvas.paint(self._scene)
         self.canvas.caption = self._scene.caption
         self._snapshot = cells.Snapshot(self.canvas, self.canvas.token, self._scene.still())
+        self._saved: object = self._scene, self.canvas.marks
         self._follower = Follower(graph, lambda: graph._last_run, self._paint)
         if graph._last_run:  # It may have moved on while the picture was made.
             self._follower.look_again()
@@ -48,7 +49,9 @@ class LivePicture:
         self._scene = self._scene.now(run)
         self.canvas.paint(self._scene)
         self.canvas.caption = self._scene.caption
-        if run is None or run.status is not RunStatus.RUNNING:
+        rests = run is None or run.status is not RunStatus.RUNNING
+        if rests and self._saved != (shown := (self._scene, self.canvas.marks)):
+            self._saved = shown
             self._snapshot.update(self._scene.still())
 
     def close(self) -> None:

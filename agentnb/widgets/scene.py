@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from agentnb.engine.signatures import affected, changed, signatures
@@ -41,7 +40,7 @@ class Scene:
         """What an edit will cost."""
         if not self.stale:
             return ""
-        if self.run is not self.graph._last_run or not find_spec("agentnb.evaluation.estimating"):
+        if self.run is not self.graph._last_run:
             return f"{count(len(self.stale), 'node')} stale"
         from agentnb.evaluation.estimating import caption
 

@@ -50,7 +50,7 @@ class Desk:
         self.session = session
         self.grid = Grid(lambda name, data: session.do(lambda: page.download(name, data())), on_pick)
         self.editor = Editor(session)
-        self.answer = parts.styled(w.Textarea(description="Text", rows=3), "field")
+        self.answer = parts.styled(w.Textarea(description="Text", continuous_update=False), "field")
         self.opened_input: str | None = None
         self._content, self._detail = Content(), Detail()
         self._above, self._below = parts.text("reading"), parts.text("reading")

@@ -52,7 +52,7 @@ class Editor:
         self._open = spot, row, draft
         self._title.value, self._refusal.value = f"<b>Edit {escape(what)}</b>", ""
         fields.place(self._box, draft.fields)
-        parts.reveal(self._pin, "." not in spot.path and not is_table(value))
+        parts.reveal(self._pin, not is_table(value))
         parts.reveal(self.widget, True)
 
     def close(self) -> None:

@@ -45,6 +45,8 @@ class Field:
             return w.Dropdown(options=options, value=value if value in choices else None, **label)
         hint = schema.get("description") or (_KINDS[self._kind][0] if self._kind in _KINDS else "text")
         label["placeholder"] = hint if self._kind else "text, or JSON"
+        # Sent once, on leaving the field. Keystrokes are throttled, and could arrive after the click on Save.
+        label["continuous_update"] = False
         if value is None and is_secret_name(self._name) and self._name != "key":
             return w.Password(**label)
         shown = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -92,6 +92,8 @@ function render({ model, el }) {
     code.textContent = shown.code;
 
     const focused = [...table.querySelectorAll("button")].indexOf(document.activeElement);
+    const long = shown.columns.filter((_, column) => shown.rows.some((row) => row.cells[column]?.length > LONG));
+    table.style.setProperty("--share", `${Math.floor(99 / Math.max(long.length, 1))}%`);
     table.replaceChildren();
     drawHead(shown);
     const body = add(table, "tbody");

@@ -29,18 +29,17 @@ if TYPE_CHECKING:
 class Inspector:
     """The kernel's thread and the painter's both come here, one at a time."""
 
-    def __init__(self, session: Session, page: parts.Page, toggle_breakpoint: Callable[[str], None]) -> None:
+    def __init__(self, session: Session, page: parts.Page, toggle_breakpoint: Callable[[], None]) -> None:
         self._session = session
         self._lock = threading.RLock()
         self._spot: Spot | None = None
         self._chosen_tab: str | None = None
         self._shown: object = None
+        self._events = 0
         self._painting = False
 
         self._title, self._about = parts.text("title"), parts.text()
-        self._breakpoint = parts.button(
-            "Breakpoint", lambda: self._spot and toggle_breakpoint(self._spot.path), "Pause before this node", "toggle"
-        )
+        self._breakpoint = parts.button("Breakpoint", toggle_breakpoint, "Pause before this node", "toggle")
         self._again = self._button("Run from here", lambda run, path: run.rerun(path), "run.rerun(node)")
         self._retry = self._button("Retry failed rows", lambda run, path: run.retry(path), "run.retry(node)")
         self._tabs = parts.styled(w.ToggleButtons(), "tabs")
@@ -67,7 +66,7 @@ class Inspector:
             if change.owner is self._tabs:
                 self._chosen_tab = change.new
             self.desk.editor.close()
-            self.paint(spot.scene, spot.path, spot.spelling)
+            self.paint(spot.scene, spot.path, spot.spelling, self._events)
 
     def _picked(self) -> None:
         with self._lock:
@@ -77,8 +76,10 @@ class Inspector:
     def forget_tab(self) -> None:
         self._chosen_tab = None
 
-    def paint(self, scene: Scene, path: str | None, spelling: str) -> None:
+    def paint(self, scene: Scene, path: str | None, spelling: str, events: int) -> None:
+        """`events` counts the run's changes, so that a table is made again only after one."""
         with self._lock:
+            self._events = events
             parts.reveal(self.widget, scene.run and path)
             if scene.run is None or path is None:
                 return
@@ -102,10 +103,11 @@ class Inspector:
         )
         _offer(self._tabs, offered, tab)
         self._paint_pickers(spot, tab, known)
+        chosen = tab, self._row.value, self._pass.value, self.desk.opened_input
         # While a run is busy elsewhere, this node's table is left as it is.
-        shown = spot.run, spot.path, spot.mark, tab, self._row.value, self._pass.value, self.desk.opened_input
-        settled = spot.mark.state != NodeStatus.RUNNING and tab != "Timeline"
-        if shown == self._shown and settled and spot.run.status is RunStatus.RUNNING:
+        busy = spot.run.status is RunStatus.RUNNING
+        shown = spot, chosen, None if busy else self._events
+        if shown == self._shown and not (busy and (spot.mark.state == NodeStatus.RUNNING or tab == "Timeline")):
             return
         self._shown = shown
         try:

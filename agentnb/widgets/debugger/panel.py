@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import ipywidgets as w
 
@@ -32,17 +32,17 @@ class Debugger(w.VBox):  # type: ignore[misc]
         self._scene = Scene(session.graph, session.run)
         self._closed_subgraphs: frozenset[str] = frozenset()
         self._selected: str | None = None
-        self._stays = False
-        """Whether the selection is the user's, and so outlasts a rest at which nothing needs attention."""
+        self._chosen_by: Literal["user", "step"] | None = None
+        self._saved: object = None
         self._last_rest: object = None
         self._snapshots: list[cells.Snapshot] = []
         self._lock = threading.Lock()
 
-        self._toolbar = Toolbar(session, page, self._choose)
+        self._toolbar = Toolbar(session, page, lambda node: self._choose(node, "step"))
         self._form = InputForm(session)
         self._canvas = Canvas(interactive=True)
         self._canvas.on_msg(lambda _, message, buffers: self._hear(message["action"], message["node"]))
-        self._inspector = Inspector(session, page, self._toggle_breakpoint)
+        self._inspector = Inspector(session, page, lambda: self._toggle_breakpoint(self._selected))
         below = self._toolbar.notice, self._form.widget, self._inspector.widget
         super().__init__([page, self._toolbar.widget, self._canvas, *below])
         parts.styled(self, "agentnb", "agentnb-debugger")
@@ -54,7 +54,7 @@ class Debugger(w.VBox):  # type: ignore[misc]
         self._followers = [Follower(session.graph, lambda: session.run, paint) for paint in paints]
         session.on_change = self._repaint
         self._repaint()
-        cells.close_with_cell(self.close)
+        cells.close_with_cell(self._replaced)
 
     @property
     def run(self) -> Run | None:
@@ -71,7 +71,13 @@ class Debugger(w.VBox):  # type: ignore[misc]
         while self._followers:
             self._followers.pop().close()
         if self.comm:
+            self._session.release()
             parts.close_all(self)
+
+    def _replaced(self) -> None:
+        if self.comm:
+            self._session.abandon()
+        self.close()
 
     def __repr__(self) -> str:
         return f"<Debugger of {self.run or self._session.graph!r}>"
@@ -101,12 +107,13 @@ class Debugger(w.VBox):  # type: ignore[misc]
         else:
             self._toolbar.buttons[action].click()
 
-    def _choose(self, node: str | None) -> None:
-        self._selected, self._stays = node or self._selected, True
+    def _choose(self, node: str, by: Literal["user", "step"] = "user") -> None:
+        with self._lock:
+            self._selected, self._chosen_by = node, by
         self._repaint()
 
-    def _toggle_breakpoint(self, node: str) -> None:
-        if self.run:
+    def _toggle_breakpoint(self, node: str | None) -> None:
+        if self.run and node:
             self.run.breakpoints.symmetric_difference_update({node})
         self._repaint()
 
@@ -124,10 +131,12 @@ class Debugger(w.VBox):  # type: ignore[misc]
             if run and run.status is not RunStatus.RUNNING and (rest := (run, run._record.seconds)) != self._last_rest:
                 self._last_rest = rest
                 if urgent := _needing_attention(run, paths):
-                    self._selected = urgent
+                    self._selected, self._chosen_by = urgent, None
                     self._inspector.forget_tab()
-                elif not self._stays:
+                elif not self._chosen_by:
                     self._selected = run.next or next(reversed(scene.plan.ends), None)
+                elif self._chosen_by == "step":
+                    self._chosen_by = None
             if self._selected not in paths:
                 self._selected = next(iter(paths), None)
             return scene, self._selected
@@ -151,16 +160,18 @@ class Debugger(w.VBox):  # type: ignore[misc]
 
     def _paint_inspector(self) -> None:
         scene, selected = self._look()
-        self._inspector.paint(scene, selected, self._session.spelling(self))
-        if self._snapshots and not self._session.is_busy:
+        events = sum(follower.events for follower in self._followers)
+        self._inspector.paint(scene, selected, self._session.spelling(self), events)
+        if self._snapshots and not self._session.is_busy and self._saved != (scene, events):
+            self._saved = scene, events
             still = self._still()
             for snapshot in self._snapshots:
                 snapshot.update(still)
 
 
 def _needing_attention(run: Run, paths: list[str]) -> str | None:
-    for path in run.breakpoints:
-        if run.reason == f"At the breakpoint before {path!r}.":
+    for path in run.breakpoints.copy():
+        if f"breakpoint before {path!r}" in run.reason:
             return path
     for wanted in (NodeStatus.FAILED, NodeStatus.WAITING):
         found = [path for path in paths if run._record.status_of(path) is wanted]

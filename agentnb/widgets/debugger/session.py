@@ -22,6 +22,7 @@ class Session:
     def __init__(self, graph: Graph, inputs: Mapping[str, Any] | None, options: dict[str, Any]) -> None:
         self.graph, self._inputs, self._options = graph, inputs, options
         self.run: Run | None = None
+        self._started: Run | None = None
         self.error = ""
         """Why the last action was refused."""
         self.on_change: Callable[[], None] = lambda: None
@@ -53,12 +54,13 @@ class Session:
 
     def start(self, more: Mapping[str, Any] | None = None) -> Run:
         inputs = {**(self._inputs or {}), **more} if more else self._inputs
-        self._watch(run := self.graph.start(inputs, **self._options | {"paused": True}))
-        self._inputs = inputs
+        self._options["paused"] = True
+        self._watch(run := self.graph.start(inputs, **self._options))
+        self._inputs, self._started = inputs, run
         return run
 
     def restart(self) -> None:
-        """Leave the run, stopped, for a new one of the graph as it is now. The breakpoints stay."""
+        """Leave the run for a new one of the graph as it is now. The breakpoints stay."""
         if (old := self.run) is None:
             return
         plan = self.graph.plan
@@ -75,6 +77,16 @@ class Session:
     def _watch(self, run: Run) -> None:
         run._runner.options.stream = True
         self.run = run
+
+    def release(self) -> None:
+        """Nobody is watching any longer."""
+        if self.run:
+            self.run._runner.options.stream = False
+
+    def abandon(self) -> None:
+        """A run that was started here must not go on spending with no Stop button in sight."""
+        if self._started:
+            self._started.pause()
 
     @property
     def is_busy(self) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agentnb.engine import locating
 from agentnb.engine.locating import Position
+from agentnb.spec import tags
 from agentnb.spec.errors import UnknownName
 from agentnb.spec.node import ITEM
 from agentnb.spec.record import SETTLED, Address, NodeStatus, RunStatus
@@ -32,12 +33,13 @@ _MOST_LOGS = 20
 def offered(spot: Spot) -> list[str]:
     """The tabs that have something to say about this node, the most telling first."""
     record, state, here = spot.run._record, spot.mark.state, Address(spot.path)
-    calls_model = hasattr(spot.scene.plan.find(spot.path)[1], "messages")
+    holder, node = spot.scene.plan.find(spot.path)
+    calls_model = node.named_model(holder.workflow) is not False
     shown = {
         "Approve": state == NodeStatus.WAITING and spot.run._runner.questions(spot.path),
         "Output": True,
         "Inputs": True,
-        "Prompt": calls_model and state not in SETTLED,
+        "Prompt": calls_model and hasattr(node, "preview") and state not in SETTLED,
         "Calls": calls_model or any(here.contains(call.address) for call in record.calls),
         "Tools": any(here.contains(call.address) for call in record.tool_calls),
         "Log": True,
@@ -97,7 +99,7 @@ def _rows(spot: Spot, desk: Desk) -> Content:
 
     def tag(position: int) -> str:
         origin = table["_origin"].iloc[position] if "_origin" in table.columns else None
-        pinned = _is_pinned(spot, position) if spot.scene.is_edited else origin == "pinned"
+        pinned = _is_pinned(spot, row_at(position)) if spot.scene.is_edited else origin == "pinned"
         return "pinned" if pinned else "edited" if origin == "set" else ""
 
     def detail(picked: Picked) -> Detail:
@@ -108,15 +110,15 @@ def _rows(spot: Spot, desk: Desk) -> Content:
         html = _cell(table, picked) + (conversation.story(run._record, address) if address else "")
         if spot.iteration:
             return Detail(html)
-        again = {"Run row again": lambda: run.rerun(path, row).resume()}
         edit = {} if spot.node.gate else {"Edit": partial(desk.editor.open, spot, row, None), **_pinning(spot, row)}
-        return Detail(html, edit | again)
+        return Detail(html, {**edit, "Run row again": lambda: run.rerun(path, row).resume()})
 
     return Content(sheet=Sheet(table, code, path, tag=tag, edition=len(table)), detail=detail)
 
 
 def _is_pinned(spot: Spot, row: Position) -> bool:
-    if spot.path not in spot.scene.plan.workflow.pins:
+    holder, node = spot.scene.plan.find(spot.path)
+    if node.name not in holder.workflow.pins:
         return False
     from agentnb.evaluation.pinning import is_pinned
 
@@ -125,7 +127,7 @@ def _is_pinned(spot: Spot, row: Position) -> bool:
 
 def _pinning(spot: Spot, row: Position) -> dict[str, Callable[[], object]]:
     graph, result = spot.run.graph, spot.result(row)
-    if "." in spot.path or not result or result.status is not NodeStatus.COMPLETED:
+    if not result or result.status is not NodeStatus.COMPLETED:
         return {}
     if _is_pinned(spot, row):
         return {"Unpin": partial(graph.unpin, spot.path, row, run=spot.run)}
@@ -170,7 +172,10 @@ def prompt(spot: Spot, desk: Desk) -> Content:
     plan = spot.scene.plan
     holder, node = plan.find(spot.path)
     values = locating.values_at(plan, spot.run._record, spot.path, spot.row, spot.iteration)
-    turns = _preview(node, holder.workflow, values)
+    used = tags.used_by(node, holder.workflow)
+    if contents := {tag.name: tag.value if tag.file is None else f"[the text of {tag.file}]" for tag in used}:
+        values[tags.CONTENTS] = contents
+    turns = node.preview(holder.workflow, values)  # type: ignore[attr-defined]
     which = f" for row {spot.row or 0}" if ITEM in values else ""
     line = f"What this node {'sends' if spot.mark.state != NodeStatus.PENDING else 'will send'}{which}"
     if spot.mark.state == STALE:
@@ -178,10 +183,6 @@ def prompt(spot: Spot, desk: Desk) -> Content:
     if node.recalls_from:
         line += ". The recalled passages are added when it runs"
     return Content(notice(f"{line}.") + conversation.messages(turns))
-
-
-def _preview(node: Any, workflow: Any, values: dict[str, Any]) -> Any:
-    return node.preview(workflow, values) if hasattr(node, "preview") else node.messages(node.prepare(values))
 
 
 def calls(spot: Spot, desk: Desk) -> Content:
@@ -200,20 +201,15 @@ def calls(spot: Spot, desk: Desk) -> Content:
     def detail(picked: Picked) -> Detail:
         return Detail(conversation.story(record, made[picked[0]].address)) if picked else Detail()
 
-    return Content(sheet=Sheet(table[columns].iloc[: len(made)], code, f"{spot.path} calls"), detail=detail)
+    sheet = Sheet(table[columns].iloc[: len(made)], code, f"{spot.path} calls", edition=len(made))
+    return Content(sheet=sheet, detail=detail)
 
 
 def tools(spot: Spot, desk: Desk) -> Content:
+    made = frames.within(spot.run._plan, spot.path, spot.run._record.tool_calls)
     table, code = spot.table("tool_calls")
-
-    def detail(picked: Picked) -> Detail:
-        if picked is None:
-            return Detail()
-        call = table.iloc[picked[0]]
-        outcome = block("error", call["error"], "bad") if call["error"] else block("result", call["result"], "reply")
-        return Detail(block("arguments", call["arguments"]) + outcome)
-
-    return Content(sheet=Sheet(table, code, f"{spot.path} tools"), detail=detail)
+    sheet = Sheet(table.iloc[: len(made)], code, f"{spot.path} tools", edition=len(made))
+    return Content(sheet=sheet, detail=lambda picked: Detail(conversation.tool_call(made[picked[0]]) if picked else ""))
 
 
 def log(spot: Spot, desk: Desk) -> Content:
@@ -228,7 +224,7 @@ def log(spot: Spot, desk: Desk) -> Content:
         for at, result in found
         if result.status is NodeStatus.FAILED
         or (result.reason and not (at.rows and result.status in (NodeStatus.SKIPPED, NodeStatus.WAITING)))
-        or any(map(result.detail, ("prints", "retries")))
+        or any(map(result.detail, ("retries", *conversation.NOTES)))
     ]
     telling.sort(key=lambda each: each[1].status is not NodeStatus.FAILED)
     html = "".join(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Toolbar:
-    def __init__(self, session: Session, page: parts.Page, on_step: Callable[[str | None], None]) -> None:
+    def __init__(self, session: Session, page: parts.Page, on_step: Callable[[str], None]) -> None:
         self._session, self._on_step = session, on_step
         self._totals: tuple[Run | None, Totals] = None, Totals()
 
@@ -45,7 +45,8 @@ class Toolbar:
         return self._session.run
 
     def _step(self) -> None:
-        self._on_step(self._run.next)
+        if upcoming := self._run.next:
+            self._on_step(upcoming)
         self._run.step()
 
     def paint(self, scene: Scene, upcoming: str | None) -> None:
@@ -56,8 +57,8 @@ class Toolbar:
         state = "pending" if run is None else run.status.value
         pausing = run and run.status is RunStatus.RUNNING and (drive := run._runner._drive) and drive.holding
         word = "needs inputs" if run is None else "pausing" if pausing else state
-        details = facts(run._record, self._add_up(run)) if run and run._record.results else []
-        self._status.value = f"{parts.badge(state)}<b>{word}</b> <span>{escape(' · '.join(details))}</span>"
+        details = escape(" · ".join(facts(run._record, self._add_up(run)))) if run and run._record.results else ""
+        self._status.value = f'{parts.badge(state)}<b>{word}</b> <span title="{details}">{details}</span>'
         if session.error or run is None:
             self.notice.value = parts.notice(session.error, "bad")
         else:

@@ -1,0 +1,50 @@
+import io
+import sys
+import threading
+
+import pytest
+
+from agentnb import Graph, Python, RunFailed, Template, progress
+
+
+class Terminal(io.StringIO):
+    """Lets the run go on once it has been seen half done."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = threading.Event()
+
+    def isatty(self):
+        return True
+
+    def write(self, text):
+        if "slow 1/2" in text:
+            self.seen.set()
+        return super().write(text)
+
+
+def test_a_short_run_prints_nothing(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 60)
+    Graph().add(Template(name="a", template="x")).run()
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("last", "ending"), [(1, "2/2 nodes [*], completed"), (0, "1/2 nodes [*], failed")])
+def test_a_longer_run_shows_its_rows_and_ends_its_line(monkeypatch, last, ending):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    slow = Python(
+        name="slow", function=lambda item: item == 5 or terminal.seen.wait(60) / item, for_each=f"[5, {last}]"
+    )
+    graph = Graph("sums").add(Template(name="first", template="x"), slow.replace(after="first"))
+    if last:
+        graph.run()
+    else:
+        with pytest.raises(RunFailed):
+            graph.run()
+    *earlier, final = terminal.getvalue().split("\r")
+    assert any(line.startswith("sums: 1/2 nodes") and "slow 1/2" in line for line in earlier)
+    before, after = ending.split("*")
+    assert final.startswith(f"sums: {before}")
+    assert final.rstrip().endswith(after)
+    assert final.endswith("\n")

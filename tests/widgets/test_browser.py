@@ -1,0 +1,345 @@
+"""The picture and the debugger in real JupyterLab. Each test checks what is on screen, and the `Run` behind it."""
+
+import csv
+import json
+import re
+import threading
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.lab import lab  # noqa: F401
+from tests.support.machine import until
+from tests.support.server import Status
+
+pytestmark = pytest.mark.slow
+
+GRAPH, SHOW, OTHER = range(3)
+SUPPORT = """
+import os
+import pandas as pd
+from agentnb import LLM, Approval, Graph, Model, Python, Subgraph, Template
+
+os.environ["AGENTNB_HOME"] = {home!r}
+graph = Graph("support", model=Model("scripted", base_url={url!r}, price=(1000, 2000)))
+graph.add(
+    Python(name="tickets", function=lambda: pd.DataFrame({{"text": {texts!r}}})),
+    LLM(name="triage", for_each="tickets", prompt="{{{{ item.text }}}}", outputs="topic: a|b, stars: int", concurrency=1),
+    Template(name="report", template="{{{{ triage.stars | sum }}}} stars"),
+)
+"""
+HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="window.pwned = 1">'
+
+
+@pytest.fixture(scope="module")
+def notebook(lab):  # noqa: F811
+    return lab.open("", "", "", width=900)
+
+
+class Screen:
+    def __init__(self, notebook, server, home):
+        self.notebook, self.server, self._home = notebook, server, str(home)
+        self.cell = notebook.cell(SHOW)
+        self.status = self.cell.locator(".toolbar .status")
+        server.script = lambda request: {"topic": "a", "stars": 1}
+
+    def open(self, more="", show="debugger = graph.debug(); debugger", texts=("one", "two", "three", "four")):
+        self.notebook.run(GRAPH, SUPPORT.format(home=self._home, url=self.server.url, texts=list(texts)) + more)
+        self.notebook.run(SHOW, show)
+        expect(self.node("tickets")).to_be_visible()
+
+    def hold(self, prompt):
+        """Keep the reply to `prompt` back until the event is set."""
+        release, script = threading.Event(), self.server.script
+        self.server.script = lambda request: (request.prompt != prompt or release.wait(120)) and script(request)
+        return release
+
+    def button(self, name):
+        return self.cell.get_by_role("button", name=name, exact=True)
+
+    def node(self, path):
+        return self.cell.locator(f'g.node[data-node="{path}"]')
+
+    def select(self, path):
+        self.node(path).locator(".name").click()
+        expect(self.cell.locator(".title b")).to_have_text(path)
+
+    def value(self, text):
+        return self.cell.get_by_role("gridcell", name=text, exact=True)
+
+    def column(self, number):
+        return self.cell.locator(f".agentnb-grid tbody td:nth-of-type({number + 1})")
+
+    def shows(self, **statuses):
+        for path, status in statuses.items():
+            expect(self.node(path)).to_have_class(re.compile(rf"\b{status}\b"))
+
+    def rests(self, status, **statuses):
+        """The screen and the run agree on these."""
+        self.shows(**statuses)
+        expect(self.status).to_contain_text(status)
+        assert self.run("status") == status
+        assert self.run("statuses").items() >= statuses.items()
+
+    def run(self, expression):
+        return self.notebook.evaluate(f"debugger.run{'.' * expression[0].isalpha()}{expression}")
+
+    def download(self, button):
+        with self.notebook.page.expect_download() as download:
+            self.button(button).click()
+        return download.value.suggested_filename, Path(download.value.path()).read_text("utf-8-sig")
+
+
+@pytest.fixture
+def screen(notebook, server, tmp_path):
+    yield Screen(notebook, server, tmp_path)
+    assert notebook.refused == []
+
+
+def test_the_picture_follows_a_blocking_run_and_is_saved_as_a_snapshot(screen, notebook):
+    screen.open(show="graph.display()")
+    screen.shows(triage="pending")
+    release = screen.hold("three")
+    notebook.run(OTHER, "run = graph.run()", wait=False)
+    screen.shows(tickets="completed", triage="running", report="pending")
+    expect(screen.node("triage")).to_contain_text("2/4")
+    release.set()
+    screen.shows(triage="completed", report="completed")
+    expect(screen.cell.locator("img")).to_be_hidden()
+    until(lambda: 'node completed" data-node="report"' in notebook.outputs(SHOW)[1]["data"]["image/svg+xml"])
+    assert len(json.dumps(notebook.outputs(SHOW))) < 20_000
+
+    notebook.run(OTHER, "graph.add(graph.nodes['triage'].replace(prompt='On {{ item.text }}'));")
+    screen.shows(tickets="completed", triage="stale", report="stale")
+    expect(screen.cell.locator(".caption")).to_contain_text("2 nodes stale, 4 calls, about $0.08")
+
+
+def test_step_runs_one_node_even_on_a_double_click(screen):
+    screen.open()
+    expect(screen.node("tickets").get_by_text("next")).to_be_visible()
+    expect(screen.button("Pause")).to_be_disabled()
+    box, mouse = screen.button("Step").bounding_box(), screen.notebook.page.mouse
+    mouse.click(box["x"] + 9, box["y"] + 9)
+    expect(screen.node("triage").get_by_text("next")).to_be_visible()
+    expect(screen.button("Step")).to_be_enabled()
+    # The second half of a slow double click, after the node has finished.
+    mouse.down(click_count=2)
+    mouse.up(click_count=2)
+    expect(screen.column(0)).to_have_text(["one", "two", "three", "four"])
+    screen.select("triage")
+    expect(screen.cell.locator(".turn", has_text="user")).to_contain_text("one")
+    screen.rests("paused", tickets="completed", triage="pending")
+    assert screen.server.requests == []
+
+    screen.button("Step").click()
+    screen.rests("paused", triage="completed", report="pending")
+    expect(screen.status).to_contain_text("60 tokens · $0.08")
+
+
+def test_a_breakpoint_pauses_before_its_node(screen):
+    screen.open()
+    screen.select("report")
+    screen.button("Breakpoint").click()
+    screen.shows(report="breakpoint")
+    screen.button("Run").click()
+    expect(screen.cell.locator(".notices")).to_have_text("At the breakpoint before 'report'.")
+    screen.rests("paused", triage="completed", report="pending")
+    screen.button("Run").click()
+    screen.rests("completed", report="completed")
+    expect(screen.value("4 stars")).to_be_visible()
+
+
+def test_pause_in_the_middle_of_a_map(screen):
+    screen.open()
+    release = screen.hold("two")
+    screen.button("Run").click()
+    until(lambda: "two" in screen.server.prompts)
+    screen.button("Pause").click()
+    expect(screen.status).to_contain_text("pausing")
+    release.set()
+    expect(screen.node("triage")).to_contain_text("2/4")
+    screen.rests("paused", triage="pending")
+    expect(screen.column(3)).to_have_text(["completed", "completed", "pending", "pending"])
+    assert screen.server.prompts == ["one", "two"]
+    screen.button("Run").click()
+    screen.rests("completed", report="completed")
+    assert screen.server.prompts == ["one", "two", "three", "four"]
+
+
+def test_edit_a_row_and_continue(screen):
+    screen.open(show="debugger = graph.run().debug(); debugger")
+    screen.select("triage")
+    screen.value("two").click()
+    screen.button("Edit").click()
+    stars = screen.cell.get_by_label("stars", exact=True)
+    stars.fill("lots")
+    screen.button("Save and continue").click()
+    expect(screen.cell.locator(".inspector .form").get_by_role("alert")).to_contain_text("must be a whole number")
+    assert screen.run("['report']") == "4 stars"
+    stars.fill("10")
+    screen.button("Save and continue").click()
+    expect(screen.column(2)).to_have_text(["1", "10", "1", "1"])
+    screen.select("report")
+    expect(screen.value("13 stars")).to_be_visible()
+    screen.rests("completed", report="completed")
+    assert screen.run("['report']") == "13 stars"
+    assert len(screen.server.requests) == 4
+
+
+def test_retry_failed_rows(screen):
+    screen.open()
+    working = screen.server.script
+    screen.server.script = lambda request: Status(400, "too long") if request.prompt == "three" else working(request)
+    screen.button("Run").click()
+    screen.rests("failed", triage="failed")
+    expect(screen.node("triage")).to_contain_text("3/4, 1 failed")
+    screen.cell.get_by_label("Failed rows only").check()
+    expect(screen.column(0)).to_have_text(["three"])
+    expect(screen.column(4)).to_contain_text("too long")
+    screen.server.script = working
+    screen.button("Retry failed rows").click()
+    screen.rests("completed", triage="completed", report="completed")
+    assert screen.server.prompts == ["one", "two", "three", "four", "three"]
+
+
+def test_approve_rows_in_a_table(screen):
+    screen.open("graph.add(Approval(name='checked', for_each='triage', question='Send {{ item.text }}?'));")
+    screen.button("Run").click()
+    screen.rests("paused", checked="waiting")
+    screen.cell.get_by_role("row", name="Send two?").get_by_role("button", name="Reject").click()
+    expect(screen.column(1)).to_have_text(["Send one?", "Send three?", "Send four?"])
+    screen.value("Send four?").click()
+    screen.cell.get_by_label("Text", exact=True).fill("Send 4")
+    screen.cell.locator(".line").get_by_role("button", name="Approve", exact=True).last.click()
+    expect(screen.column(1)).to_have_text(["Send one?", "Send three?"])
+    screen.button("Approve all").click()
+    screen.button("Run").click()
+    screen.rests("completed", checked="completed")
+    assert screen.run("['checked']['approved'].tolist()") == [True, False, True, True]
+    assert screen.run("['checked']['checked_text'].dropna().tolist()") == ["Send 4"]
+
+
+def test_stop_during_a_step_and_restart(screen):
+    screen.open(show="debugger = graph.start(paused=True).step().debug(); debugger")
+    release = screen.hold("two")
+    screen.button("Step").click()
+    until(lambda: "two" in screen.server.prompts)
+    screen.button("Stop").click()
+    screen.rests("stopped", tickets="completed", triage="pending")
+    expect(screen.button("Stop")).to_be_disabled()
+    assert screen.run("rows('triage')['_status'].tolist()") == ["completed", "pending", "pending", "pending"]
+    release.set()
+    first = screen.run("id")
+    screen.button("Restart").click()
+    screen.rests("paused", tickets="pending")
+    assert screen.run("id") != first
+
+
+def test_a_form_asks_for_a_missing_input(screen):
+    screen.open("graph.variables['n'] = {'type': 'integer'}; graph.add(Template(name='next', template='{{ n + 1 }}'));")
+    expect(screen.button("Step")).to_be_disabled()
+    screen.cell.get_by_label("n", exact=True).fill("41")
+    screen.button("Start").click()
+    screen.button("Run").click()
+    screen.rests("completed", next="completed")
+    assert screen.run("['next']") == "42"
+
+
+def test_a_table_is_paged_sorted_and_filtered(screen):
+    screen.open(texts=[f"t{n:02}" for n in range(25)])
+    screen.button("Step").click()
+    screen.button("Last page").click()
+    expect(screen.cell.locator(".range")).to_have_text("21–25 of 25 rows")
+    screen.cell.get_by_label("Filter").fill("T2")
+    expect(screen.cell.locator(".range")).to_have_text("5 rows, filtered from 25")
+    screen.button("text").click()
+    screen.cell.locator('th[aria-sort="ascending"] button').click()
+    expect(screen.column(0)).to_have_text(shown := ["t24", "t23", "t22", "t21", "t20"])
+    assert screen.notebook.evaluate(f"{screen.cell.locator('.code').inner_text()}['text'].tolist()") == shown
+
+
+def test_the_keyboard_does_what_the_mouse_does(screen):
+    inner = "Graph().add(Template(name='inner', template='{{ report }}'))"
+    screen.open(f"graph.add(Subgraph(name='group', graph={inner}));")
+    press, stage = screen.notebook.page.keyboard.press, screen.cell.get_by_role("listbox", name="Graph")
+    stage.focus()
+    for path in ("triage", "report"):
+        press("ArrowRight")
+        expect(screen.node(path)).to_have_attribute("aria-selected", "true")
+    press("b")
+    screen.shows(report="breakpoint")
+    press("ArrowRight")
+    expect(screen.node("group")).to_have_attribute("aria-selected", "true")
+    press("o")
+    expect(screen.node("group.inner")).to_have_count(0)
+    press("o")
+    expect(screen.node("group.inner")).to_be_visible()
+
+    fitted = screen.node("report").bounding_box()["width"]
+    press("+")
+    assert screen.node("report").bounding_box()["width"] == pytest.approx(fitted * 1.25, rel=0.02)
+    press("0")
+    assert screen.node("report").bounding_box()["width"] == pytest.approx(fitted, rel=0.02)
+
+    press("s")
+    screen.rests("paused", tickets="completed", triage="pending")
+    screen.cell.get_by_role("grid").focus()
+    press("ArrowDown")
+    expect(screen.cell.locator(".turn pre")).to_have_text("one")
+    screen.button("Run").press("Enter")
+    screen.rests("paused", triage="completed", report="pending")
+    # Jupyter did not take B for "insert a cell below".
+    expect(screen.notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(3)
+
+
+def test_data_names_and_replies_stay_text_on_screen_and_in_a_download(screen):
+    name = "<img src=x onerror=pwned=1>"
+    screen.server.script = lambda request: f"{HOSTILE} for $5 or $6"
+    more = (
+        f"graph.remove('report').add(LLM(name='triage', for_each='tickets', prompt='{{{{ item.text }}}}'),"
+        f" Python(name={name!r}, description={HOSTILE!r}, function=lambda: print({HOSTILE!r}) or {{{HOSTILE!r}: 1}}));"
+    )
+    screen.open(more, "debugger = graph.run().debug(); debugger", texts=[HOSTILE, "=1+1"])
+    screen.select(name)
+    expect(screen.cell.locator(".inspector .notice")).to_have_text(HOSTILE)
+    screen.button("Edit").click()
+    expect(screen.cell.get_by_label(HOSTILE, exact=True)).to_have_value("1")
+    for tab, shown in {"Log": ".turn pre", "Timeline": "[data-bar]"}.items():
+        screen.button(tab).click()
+        expect(screen.cell.locator(shown, has_text="<img src=")).to_be_visible()
+    screen.button("Output").click()
+    screen.select("triage")
+    screen.value(HOSTILE).click()
+    expect(screen.cell.locator(".turn.reply pre")).to_have_text(f"{HOSTILE} for $5 or $6")
+    expect(screen.notebook.page.locator(".jp-OutputArea img:not([src^='data:'])")).to_have_count(0)
+    assert screen.notebook.page.evaluate("window.pwned") is None
+
+    file, text = screen.download("Download CSV")
+    assert (file, [row["text"] for row in csv.DictReader(text.splitlines())]) == ("triage.csv", [HOSTILE, "'=1+1"])
+
+
+def test_a_replaced_debugger_stops_listening_and_spending(screen, notebook):
+    screen.open()
+    release = screen.hold("two")
+    screen.button("Run").click()
+    until(lambda: "two" in screen.server.prompts)
+    notebook.run(OTHER, "old = debugger")
+    notebook.run(SHOW)
+    release.set()
+    assert notebook.evaluate("[old.comm, old.run.wait().status]") == [None, "paused"]
+    assert notebook.evaluate("[each for each in old.run._record.listeners if 'Follower' in repr(each)]") == []
+    assert screen.server.prompts == ["one", "two"]
+
+
+def test_after_a_restart_the_snapshot_stands_in_for_the_widget(screen, notebook):
+    screen.open()
+    screen.button("Run").click()
+    until(lambda: "completed" in notebook.outputs(SHOW)[-1]["data"]["text/plain"])
+    notebook.command("docmanager:save")
+    notebook.page.evaluate("async () => { await window.jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    notebook.page.reload()
+    notebook.wait_for_kernel()
+    expect(screen.cell.locator("img")).to_be_visible()
+    expect(screen.cell.get_by_text("model not found")).to_be_hidden()
+    expect(screen.cell).to_contain_text("support · completed")

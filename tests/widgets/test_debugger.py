@@ -1,0 +1,449 @@
+"""The debugger as the kernel sees it. test_browser.py clicks through the real thing."""
+
+import html
+import json
+import re
+import threading
+
+import ipywidgets as w
+import pandas as pd
+import pytest
+
+from agentnb import LLM, SQL, Agent, Approval, Graph, GraphError, Python, Subgraph, Template
+from agentnb.spec.record import Address
+from agentnb.views import conversation
+from agentnb.widgets.canvas import Canvas
+from agentnb.widgets.debugger.grid import Grid
+from agentnb.widgets.debugger.parts import Page
+from tests.support.machine import until
+from tests.support.notebook import Notebook
+from tests.support.server import Say, Status
+
+
+class Screen:
+    """What a person can see and press."""
+
+    def __init__(self, debugger):
+        self.debugger, self.downloads = debugger, {}
+        widgets = list(self._walk(debugger, hidden_too=True))
+        self.grid, self.canvas, page = (
+            next(x for x in widgets if isinstance(x, kind)) for kind in (Grid, Canvas, Page)
+        )
+        page.send = lambda message, buffers: self.downloads.update({message["download"]: buffers[0]})
+
+    def _walk(self, widget, hidden_too=False):
+        if hidden_too or widget.layout is None or widget.layout.display != "none":
+            yield widget
+            for child in getattr(widget, "children", ()):
+                yield from self._walk(child, hidden_too)
+
+    def _all(self, kind):
+        return [widget for widget in self._walk(self.debugger) if isinstance(widget, kind)]
+
+    @property
+    def run(self):
+        return self.debugger.run
+
+    @property
+    def text(self):
+        return html.unescape(re.sub(r"<[^>]*>", " ", " ".join(widget.value for widget in self._all(w.HTML))))
+
+    @property
+    def enabled(self):
+        return {button.description for button in self._all(w.Button) if not button.disabled}
+
+    @property
+    def toolbar(self):
+        return self.enabled & {"Step", "Run", "Pause", "Stop", "Restart"}
+
+    def shows(self, *texts):
+        until(lambda: all(text in self.text for text in texts))
+
+    def press(self, name):
+        until(lambda: not self.debugger._session.is_busy)
+        until(lambda: [b for b in self._all(w.Button) if b.description == name and not b.disabled])[0].click()
+
+    def type(self, label, value):
+        until(lambda: [each for each in self._all(w.ValueWidget) if each.description == label])[0].value = value
+
+    def open(self, node, tab):
+        self.debugger.select(node)
+        title = next(each for each in self._walk(self.debugger, True) if "title" in each._dom_classes)
+        until(lambda: f"<b>{node}</b>" in title.value)
+        with self.debugger._inspector._lock:
+            self._all(w.ToggleButtons)[0].value = tab
+
+    def pick(self, row, column=0):
+        self.grid.hear({"action": "pick", "row": row, "column": column, "edition": self.grid.page["edition"]})
+
+    def column(self, name):
+        page = self.grid.page
+        names = [column["name"] for column in page.get("columns", ())]
+        return [row["cells"][names.index(name)] for row in page["rows"]] if name in names else None
+
+    def finishes(self):
+        until(lambda: self.run.status == "completed" and self.toolbar == {"Restart"})
+
+
+@pytest.fixture
+def debug():
+    opened = []
+
+    def debug(subject, *inputs, **options):
+        opened.append(subject.debug(*inputs, static=False, **options))
+        return Screen(opened[-1])
+
+    yield debug
+    for debugger in opened:
+        debugger.close()
+
+
+def pair():
+    return Graph("pair").add(Python(name="a", function=lambda: 1), Python(name="b", function=lambda a: a + 1))
+
+
+def triage(server):
+    server.script = lambda request: {"topic": "other", "stars": 1}
+    node = LLM(
+        name="triage", prompt="About {{ item.text }}", for_each="tickets", outputs="topic: refund|other, stars: int"
+    )
+    return Graph(variables={"tickets": pd.DataFrame({"text": ["x", "y", "z"]})}).add(node)
+
+
+def test_buttons_are_enabled_only_when_they_apply(debug):
+    release = threading.Event()
+    screen = debug(pair().add(Python(name="a", function=lambda: release.wait(60))))
+    assert (screen.run.status, screen.canvas.upcoming) == ("paused", "a")
+    assert screen.toolbar == {"Step", "Run", "Stop"}
+    screen.press("Step")
+    until(lambda: screen.toolbar == {"Pause", "Stop", "Restart"})
+    release.set()
+    until(lambda: screen.toolbar == {"Step", "Run", "Stop", "Restart"} and screen.canvas.upcoming == "b")
+    screen.press("Run")
+    screen.finishes()
+
+
+def test_a_click_during_a_step_is_dropped(debug):
+    release = threading.Event()
+    screen = debug(pair().add(Python(name="a", function=lambda: release.wait(60))))
+    step = screen.debugger._toolbar.buttons["Step"]
+    step.click()
+    step.click()
+    release.set()
+    until(lambda: screen.canvas.upcoming == "b" and "Step" in screen.toolbar)
+    assert screen.run.statuses == {"a": "completed", "b": "pending"}
+
+
+def test_missing_inputs_are_asked_for_by_their_types(debug):
+    variables = {
+        "n": {"type": "integer", "minimum": 1},
+        "code": {"type": "string"},
+        "loud": {"type": "boolean"},
+        "k": 2,
+    }
+    graph = Graph(variables=variables).add(
+        Python(name="all", function=lambda n, code, loud, k, xs: [n, code, loud, k, xs])
+    )
+    screen = debug(graph)
+    assert (screen.run, screen.toolbar) == (None, set())
+    for label, typed in {"n": "1.5", "code": "007", "loud": False, "xs": "[1, 2]"}.items():
+        screen.type(label, typed)
+    screen.press("Start")
+    screen.shows("'n' must be a whole number")
+    screen.type("n", "0")
+    screen.press("Start")
+    screen.shows("does not fit its schema")
+    screen.type("n", "3")
+    screen.press("Start")
+    screen.press("Run")
+    screen.finishes()
+    assert screen.run["all"] == [3, "007", False, 2, [1, 2]]
+
+
+def test_a_graph_that_cannot_run_raises_as_a_run_would():
+    with pytest.raises(GraphError, match="Nothing reads the input 'typo'"):
+        pair().debug({"typo": 1}, static=False)
+
+
+def test_the_prompt_on_show_is_the_one_that_is_then_sent(debug, server):
+    graph = triage(server).tag("shop", "Acme")
+    graph.add(
+        graph.nodes["triage"].replace(
+            system="You work at #shop.", examples=[{"text": "e", "topic": "refund", "stars": 2}]
+        )
+    )
+    screen = debug(graph)
+    screen.shows("About x")
+    screen.type("Row", "2")
+    screen.shows("for row 2", "About z", "Acme")
+    shown = screen.debugger._inspector.desk._above.value
+    assert not server.requests
+    screen.press("Run")
+    screen.finishes()
+    (sent,) = (request for request in server.requests if request.prompt == "About z")
+    assert shown.endswith(conversation.messages(sent["messages"]))
+
+
+def test_an_edit_of_the_graph_shows_as_stale_and_run_takes_it_up(debug):
+    screen = debug((graph := pair()).run())
+    assert screen.toolbar == {"Restart"}
+    graph.add(Python(name="a", function=lambda: 10), Python(name="c", function=lambda b: -b))
+    until(lambda: [mark[0] for mark in screen.canvas.marks.values()] == ["stale", "stale", "pending"])
+    screen.open("c", "Output")
+    screen.shows("newer than the run")
+    screen.press("Run")
+    screen.finishes()
+    assert screen.run["c"] == -11
+
+
+def test_a_row_shows_its_messages_reply_retries_and_tokens(debug, server):
+    graph = triage(server).add(LLM(name="triage", prompt="About {{ item.text }}", for_each="tickets", concurrency=1))
+    server.replies("first", Status(500, "hiccup", {"retry-after": "0"}), "second", "third")
+    screen = debug(graph.run())
+    for tab in ("Output", "Calls"):
+        screen.open("triage", tab)
+        screen.pick(1)
+        screen.shows("About y", "retry 1", "hiccup", "second", "10 in, 5 out")
+        assert "About x" not in screen.text
+
+
+def test_a_single_call_streams(debug, server):
+    screen = debug(Graph().add(LLM(name="n", prompt="a longer prompt")))
+    record, seen = screen.run._record, threading.Event()
+
+    def hold_the_first_words(event):
+        result = record.get(Address("n"))
+        if result and result.detail("stream"):
+            seen.wait(60)
+
+    record.listen(hold_the_first_words)
+    screen.press("Run")
+    screen.shows("reply, so far", "echo")
+    assert "echo: a longer" not in screen.text
+    seen.set()
+    screen.finishes()
+
+
+def test_tool_calls_and_recalled_passages_are_shown(debug, server):
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    server.replies(Say(tools=[("add", {"a": 20, "b": 22})]), "Done.")
+    run = Graph().add(Agent("helper", "Help.", tools=[add]), LLM(name="n", prompt="Add.", agent="helper")).run()
+    run._record.get(Address("n")).note(recalled=[{"text": "a passage", "score": 0.8125, "source": "notes"}])
+    screen = debug(run)
+    screen.open("n", "Calls")
+    screen.shows("asks for add", "tool add", "42", "Done.", "score 0.81 · notes", "a passage")
+    screen.open("n", "Tools")
+    assert screen.column("result") == ["42"]
+
+
+def test_a_failure_opens_its_node_with_prints_and_traceback(debug):
+    def b(a):
+        print("about to divide")
+        return a / 0
+
+    screen = debug(pair().add(b))
+    screen.press("Run")
+    screen.shows("about to divide", "return a / 0", "ZeroDivisionError")
+    assert screen.canvas.selected == "b"
+
+
+def test_the_log_has_a_query_as_it_was_sent(debug):
+    screen = debug(Graph().add(SQL(name="q", query="select 1 as one")).run())
+    screen.open("q", "Log")
+    screen.shows("as one")
+
+
+def test_each_pass_of_a_loop_in_a_subgraph_can_be_chosen(debug):
+    inner = Graph().add(Python(name="grow", function=lambda item, grow=0: (grow or item) * 2))
+    inner.connect("grow", "grow", max_iterations=3)
+    screen = debug(Graph().add(Subgraph(name="each", graph=inner, for_each="[1, 5]")).run())
+    screen.open("each.grow", "Output")
+    assert screen.column("grow") == ["8", "40"]
+    screen.type("Pass", 2)
+    assert screen.column("grow") == ["4", "20"]
+    assert screen.grid.page["code"] == 'run.rows("each.grow", iteration=2)'
+
+
+@pytest.mark.parametrize("tab", ["Output", "Inputs", "Calls"])
+def test_the_line_of_python_runs_in_the_notebook(debug, server, tab):
+    with Notebook() as notebook:
+        notebook.shell.user_ns["support"] = graph = triage(server)
+        screen = debug(graph.run())
+        screen.open("triage", tab)
+        screen.grid.hear({"action": "query", "query": {"sort": 0, "descending": True}})
+        table = notebook(screen.grid.page["code"])
+    assert screen.grid.page["code"].startswith("support.last_run.")
+    assert [str(cell) for cell in table.iloc[:, 0]] == [row["cells"][0] for row in screen.grid.page["rows"]]
+    assert len(table) == 3
+
+
+def test_only_a_page_of_a_large_table_leaves_the_kernel(debug):
+    screen = debug(
+        Graph().add(Python(name="big", function=lambda: pd.DataFrame({"n": range(100_005)}))).run(store=False)
+    )
+    screen.grid.hear({"action": "turn", "first": 10**9})
+    assert screen.column("n") == ["100000", "100001", "100002", "100003", "100004"]
+    assert len(json.dumps(screen.grid.page)) < 2000
+
+
+def test_an_edit_of_the_wrong_type_is_refused_and_a_right_one_is_saved(debug, server):
+    screen = debug(triage(server).run())
+    screen.pick(1)
+    screen.press("Edit")
+    screen.type("stars", "many")
+    screen.press("Save")
+    screen.shows("'stars' must be a whole number, not 'many'")
+    assert screen.run["triage"]["stars"].tolist() == [1, 1, 1]
+    screen.type("stars", "5")
+    screen.press("Save")
+    until(lambda: [row["tag"] for row in screen.grid.page["rows"]] == ["", "edited", ""])
+    assert screen.run["triage"]["stars"].tolist() == [1, 5, 1]
+
+
+def test_a_row_of_a_table_is_edited_in_its_own_types(debug):
+    table = pd.DataFrame({"n": [1, 2], "day": pd.to_datetime(["2025-01-01", "2025-01-02"]), "code": ["a", "b"]})
+    screen = debug(Graph().add(Python(name="t", function=lambda: table)).run())
+    screen.pick(1)
+    screen.press("Edit")
+    screen.type("day", "soon")
+    screen.press("Save")
+    screen.shows("The column 'day' holds datetime64")
+    screen.type("day", "2025-03-04")
+    screen.type("code", "007")
+    screen.press("Save")
+    until(lambda: screen.column("code") == ["a", "007"])
+    assert screen.run["t"].iloc[1].tolist() == [2, pd.Timestamp("2025-03-04"), "007"]
+    assert screen.run["t"].dtypes.equals(table.dtypes)
+    assert table["code"].tolist() == ["a", "b"]
+
+
+def test_a_row_inside_a_subgraph_is_edited_where_it_belongs(debug):
+    inner = Graph().add(Python(name="twice", function=lambda item: item * 2))
+    screen = debug(Graph().add(Subgraph(name="each", graph=inner, for_each="[1, 2, 3]", when="item != 1")).run())
+    screen.open("each.twice", "Output")
+    screen.pick(1)
+    screen.press("Edit")
+    screen.type("twice", "60")
+    screen.press("Save and continue")
+    until(lambda: screen.run.status == "completed" and screen.run["each"] == [None, {"twice": 4}, {"twice": 60}])
+
+
+def test_a_pinned_correction_is_marked_and_holds_in_the_next_run(debug, server):
+    screen = debug((graph := triage(server)).run())
+    screen.pick(2)
+    screen.press("Edit")
+    screen.type("topic", "refund")
+    screen.press("Save and pin")
+    until(
+        lambda: [row["tag"] for row in screen.grid.page["rows"]] == ["", "", "pinned"] and "Save" not in screen.enabled
+    )
+    assert graph.pins("triage")[["text", "topic"]].values.tolist() == [["z", "refund"]]
+    first = screen.run
+    screen.press("Restart")
+    until(lambda: screen.run is not first)
+    screen.press("Run")
+    screen.finishes()
+    until(lambda: screen.column("_origin") == [None, None, "pinned"])
+    assert screen.column("topic") == ["other", "other", "refund"]
+    screen.pick(2)
+    screen.press("Unpin")
+    until(lambda: graph.pins("triage").empty)
+
+
+def test_run_from_here_and_run_row_again_ask_afresh(debug, server):
+    screen = debug(triage(server).run())
+    screen.pick(1)
+    screen.press("Run row again")
+    until(lambda: server.prompts[3:] == ["About y"])
+    screen.press("Run from here")
+    until(lambda: len(server.prompts) == 7)
+    screen.finishes()
+
+
+def test_the_previous_run_is_compared(debug, server):
+    (graph := triage(server)).run()
+    server.script = lambda request: {"topic": "refund" if "y" in request.prompt else "other", "stars": 1}
+    graph.add(graph.nodes["triage"].replace(prompt="On {{ item.text }}"))
+    screen = debug(graph.run())
+    screen.open("triage", "Compare")
+    screen.shows("1 of 3", "refund")
+
+
+def test_one_question_can_be_approved_with_an_edit(debug):
+    screen = debug(Graph().add(Approval(name="ok", question="Helo"), Template(name="sent", template="{{ ok.text }}")))
+    screen.press("Run")
+    screen.type("Text", "Hello")
+    assert screen.toolbar <= {"Pause", "Stop", "Restart"}
+    screen.press("Approve")
+    screen.press("Run")
+    screen.finishes()
+    assert screen.run["sent"] == "Hello"
+
+
+def test_a_click_on_a_table_that_has_since_changed_answers_nothing(debug):
+    run = Graph().add(Approval(name="ok", question="{{ item }}?", for_each="[1, 2, 3]")).run()
+    screen = debug(run)
+    click = {"action": "Approve", "row": 0, "edition": screen.grid.page["edition"]}
+    screen.grid.hear(click)
+    until(lambda: screen.column("question") == ["2?", "3?"])
+    screen.grid.hear(click)
+    screen.press("Reject all")
+    screen.press("Run")
+    screen.finishes()
+    assert [answer["approved"] for answer in run["ok"]] == [True, False, False]
+
+
+def test_restart_keeps_inputs_and_breakpoints(debug):
+    graph = pair().add(Python(name="a", function=lambda x: x))
+    screen = debug(graph.start({"x": 4}, breakpoints=["b"]).wait())
+    first = screen.run
+    screen.press("Restart")
+    until(lambda: screen.run is not first)
+    screen.press("Run")
+    until(lambda: screen.canvas.marks["a"][0] == "completed" and screen.canvas.selected == "b" and "a" in screen.run)
+    assert screen.run.wait().statuses == {"a": "completed", "b": "pending"}
+    assert screen.run["a"] == 4
+
+
+def test_a_stored_run_opens(debug):
+    screen = debug(pair().open_run(pair().run().id))
+    assert screen.column("b") == ["2"]
+    assert screen.toolbar == {"Restart"}
+
+
+def test_the_graph_is_exported(debug):
+    screen = debug(graph := Graph("hello").add(Template(name="a", template="x")))
+    screen.press("Export JSON")
+    assert until(lambda: screen.downloads) == {"hello.json": graph.to_json().encode()}
+
+
+def test_a_value_that_cannot_be_shown_breaks_only_its_tab(debug):
+    class Shy:
+        def __str__(self):
+            raise RuntimeError("no peeking")
+
+    screen = debug(pair().add(Python(name="b", function=lambda a: Shy())).run(store=False))
+    screen.shows("RuntimeError: no peeking")
+    screen.open("a", "Output")
+    assert screen.column("a") == ["1"]
+
+
+def test_closing_ends_all_listening_and_frees_every_widget():
+    run = pair().start(paused=True)
+    listeners, widgets = run._record.listeners, set(w.widgets.widget._instances)
+    run.debug(static=False).close()
+    assert (run._record.listeners, run.graph._watchers) == (listeners, [])
+    assert set(w.widgets.widget._instances) <= widgets
+    assert run.resume().wait()["b"] == 2
+
+
+def test_without_widgets_the_debugger_is_a_page_of_text_and_pictures():
+    debugger = pair().add(Python(name="a", function=lambda: "<script>$1 or $2")).debug()
+    assert debugger.run.next == "a"
+    debugger.run.step()
+    page = debugger._repr_html_()
+    assert "&lt;script&gt;$1 or $2" in page
+    assert "<script>" not in page
+    assert page.count("<img") == 2
