@@ -223,10 +223,15 @@ def expression(source: str) -> Expression:
     return Expression(source)
 
 
+def is_lone(source: str) -> bool:
+    """Whether `source` is one `{{ }}` and nothing else."""
+    return _LONE.fullmatch(source) is not None
+
+
 def fill(data: Any, values: Mapping[str, Any]) -> Any:
     """Render every text inside `data`. A lone `{{ x }}` keeps its type."""
     if isinstance(data, str):
-        return expression(data).evaluate(values) if _LONE.fullmatch(data) else template(data).render(values)
+        return expression(data).evaluate(values) if is_lone(data) else template(data).render(values)
     if isinstance(data, dict):
         return {key: fill(item, values) for key, item in data.items()}
     return [fill(item, values) for item in data] if isinstance(data, list) else data

@@ -1,0 +1,57 @@
+"""Oxy's YAML workflows, translated into ordinary graphs. `agentnb.load` comes here by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentnb.dialects.oxy.entries import Entry
+from agentnb.dialects.oxy.project import Project
+from agentnb.dialects.oxy.translating import Translator
+from agentnb.graph import Graph
+from agentnb.spec.errors import GraphError
+
+if TYPE_CHECKING:
+    from agentnb.evaluation.consistency import Consistency
+
+__all__ = ["run_tests"]
+
+_SAME_ANSWER = "The two answers state the same facts and figures."
+
+
+def from_data(data: Any, file: Path | None, trust: bool, tools: Mapping[str, Any] | None = None) -> Graph:
+    """A graph from a parsed workflow, or from a bare list of tasks. A notebook cell has no `file`."""
+    bare = isinstance(data, list)
+    project = Project.around(file, trust)
+    folder = None if file is None and project.root == Path.cwd() else project.root
+    translator = Translator(project, folder, open_names=bare and file is None)
+    workflow = translator.translate(Entry({"tasks": data}, None) if bare else Entry(data, file))
+    if not trust and file and not file.is_relative_to(project.root):
+        workflow = replace(workflow, untrusted=workflow.untrusted | {".folder"})
+    return Graph.of(workflow)
+
+
+def run_tests(
+    path: str | PathLike[str], inputs: Mapping[str, Any] | None = None, *, trust: bool = False, **options: Any
+) -> list[Consistency]:
+    """The result of each of a workflow's `tests`. `options`, such as `model` or `n`, go to `Graph.consistency`."""
+    file = Path(path).expanduser().absolute()
+    document = Entry.read(file, file.name)
+    graph = from_data(document.data, file, trust)
+    planned = []
+    for test in document.list("tests"):
+        if test.text("type") != "consistency":
+            raise test.error("type", "only consistency tests run here. Score against a dataset with run.evaluate().")
+        task = test.text("task_ref", graph.nodes[-1].name)
+        with test.blamed("task_ref"):
+            graph.plan.find(task)
+        rubric = f"{_SAME_ANSWER} {test.text('task_description', '')}".strip()
+        planned.append(
+            (task, {"n": test.count("n", 10), "concurrency": test.count("concurrency", 10), "rubric": rubric})
+        )
+    if not planned:
+        raise GraphError(f"{file.name} has no tests. To measure any node, use graph.consistency(node).")
+    return [graph.consistency(task, inputs, **settings | options) for task, settings in planned]

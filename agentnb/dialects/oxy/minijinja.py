@@ -1,0 +1,132 @@
+"""Our sandbox, made to print and forgive as MiniJinja does."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+
+from agentnb.spec.errors import NodeError, brief
+from agentnb.spec.template_values import Absent, Missing, Table, shown, wrap
+from agentnb.spec.templates import Expression, Sandbox, Text
+from agentnb.spec.values import cells
+
+
+class Undefined(Absent):
+    """Prints nothing and is false, but has no fields."""
+
+    __slots__ = ()
+    __getattr__ = jinja2.Undefined.__getattr__  # type: ignore[assignment]
+    __getitem__ = jinja2.Undefined.__getitem__  # type: ignore[assignment]
+
+
+def text_of(value: Any) -> str:
+    value = shown(wrap(value, ""))
+    if value is None or isinstance(value, Missing):
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Table):
+        return value.markdown(text_of)
+    if isinstance(value, dict | list | tuple | range):
+        return _nested(value)
+    return "" if isinstance(value, jinja2.Undefined) or callable(value) else str(value)
+
+
+def _nested(value: Any) -> str:
+    value = wrap(value, "")
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_nested(key)}: {_nested(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | range | Table):
+        return f"[{', '.join(map(_nested, value))}]"
+    if value is None or isinstance(value, int | float | jinja2.Undefined):
+        return text_of(value) or "undefined"
+    return json.dumps(text_of(value), ensure_ascii=False)
+
+
+def _ordered(value: Any) -> tuple[int, Any]:
+    """A key under which values of different kinds compare, by their kind."""
+    if value is None or isinstance(value, jinja2.Undefined):
+        return int(value is None), 0
+    if isinstance(value, int | float):
+        return 2 if isinstance(value, bool) else 3, value
+    return (5, value) if isinstance(value, list | tuple) else (4, text_of(value))
+
+
+def _float(value: Any) -> float:
+    try:
+        return 0.0 if value is None or isinstance(value, jinja2.Undefined) else float(value)
+    except (TypeError, ValueError):
+        raise NodeError(f"{brief(text_of(value), 40)!r} is not a number.") from None
+
+
+def _int(value: Any) -> int:
+    exact = isinstance(value, int) or (isinstance(value, str) and value.removeprefix("-").isdecimal())
+    return int(value if exact else _float(value))
+
+
+def _length(value: Any) -> int:
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    return len(value)
+
+
+def _now(utc: bool = False, fmt: str | None = None) -> str:
+    moment = dt.datetime.now(dt.UTC) if utc else dt.datetime.now().astimezone()
+    return moment.strftime(fmt) if fmt else moment.isoformat()
+
+
+@jinja2.pass_eval_context
+def _join(_: object, items: Any, separator: str = "", attribute: None = None) -> str:
+    return separator.join(map(text_of, items))
+
+
+class MiniJinja(Sandbox):
+    def __init__(self) -> None:
+        super().__init__()
+        self.comment_start_string, self.comment_end_string = "{#", "#}"
+        self.undefined, self.finalize = Undefined, text_of
+        self.add_extension("jinja2.ext.loopcontrols")
+        self.builtins["now"] = _now
+        self.filters.update(_ordered=_ordered, string=text_of, safe=lambda value: value, join=_join, bool=bool)
+        self.filters.update(
+            int=_int, float=_float, length=_length, count=_length, split=str.split, lines=str.splitlines
+        )
+        self.filters["sqlquote"] = lambda value: "'" + text_of(value).replace("'", "''") + "'"
+        self.tests.update(none=lambda value: value is None, startingwith=str.startswith, endingwith=str.endswith)
+
+    def adapt(self, tree: nodes.Template) -> None:
+        def through(name: str, node: nodes.Expr) -> nodes.Filter:
+            return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+        for joined in list(tree.find_all(nodes.Concat)):
+            joined.nodes = [through("string", part) for part in joined.nodes]
+        for compared in list(tree.find_all(nodes.Compare)):
+            if all(operand.op in ("lt", "lteq", "gt", "gteq") for operand in compared.ops):
+                for side in (compared, *compared.ops):
+                    side.expr = through("_ordered", side.expr)
+
+    def _field(self, obj: Any, name: Any, otherwise: Any) -> Any:
+        # NULL is a value here, not a missing cell.
+        if isinstance(obj, Table) and isinstance(name, str) and name in obj.frame.columns:
+            return cells(obj.frame[name])
+        if isinstance(obj, dict) and name in obj:
+            return wrap(obj[name], name)
+        return super()._field(obj, name, otherwise)
+
+
+_SANDBOX = MiniJinja()
+
+
+@lru_cache(maxsize=4096)
+def template(source: str) -> Text:
+    return Text(source, _SANDBOX)
+
+
+@lru_cache(maxsize=4096)
+def expression(source: str) -> Expression:
+    return Expression(source, _SANDBOX)

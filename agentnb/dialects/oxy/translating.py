@@ -1,0 +1,277 @@
+"""From a list of tasks that run in file order to a graph that gives the same result."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from agentnb.dialects.oxy import variables
+from agentnb.dialects.oxy.agent import AgentTask
+from agentnb.dialects.oxy.blocks import BRANCH, Block, Conditional, Loop, SubWorkflow
+from agentnb.dialects.oxy.entries import Entry
+from agentnb.dialects.oxy.minijinja import expression
+from agentnb.dialects.oxy.project import Lacking, Project
+from agentnb.dialects.oxy.query import ExecuteSQL
+from agentnb.dialects.oxy.task import Format, Formatter, Task, Unsupported
+from agentnb.formats.native import distrust
+from agentnb.spec import limits
+from agentnb.spec.errors import GraphError, suggest
+from agentnb.spec.node import ITEM
+from agentnb.spec.plan import Plan
+from agentnb.spec.templates import is_lone
+from agentnb.spec.variables import Variable
+from agentnb.spec.workflow import Workflow
+
+_SUFFIX = re.compile(r"(\.(workflow|procedure|automation))?\.(ya?ml|json)$")
+_TASK_KEYS = ("name", "type", "cache", "export", "variables", "database", "concurrency", "consistency_run", "else")
+_LACKING = {
+    "semantic_query": "Oxy's semantic layer (semantic_query)",
+    "omni_query": "Oxy's semantic layer (omni_query)",
+    "looker_query": "Oxy's semantic layer (looker_query)",
+    "visualize": "Oxy's charts (visualize)",
+}
+# How authors get a placeholder past the first of Oxy's two passes over a query. We need only one.
+_ESCAPED = re.compile(r"""\{\{\s*(["'])(\{\{.*?\}\})\1\s*\}\}|\{%-?\s*(?:end)?raw\s*-?%\}""")
+
+
+class Binding(NamedTuple):
+    holder: str
+    """The name that holds the value in the graph being built."""
+    is_task: bool = False
+
+
+Scope = dict[str, Binding]
+
+
+@dataclass
+class Body:
+    """One graph in the making."""
+
+    name: str
+    variables: dict[str, Variable] = field(default_factory=dict)
+    nodes: dict[str, Task] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Translator:
+    project: Project
+    folder: Path | None
+    open_names: bool = False
+    """Whether a name that no task defines is an input, as it is for a few tasks in a cell."""
+    _problems: list[str] = field(default_factory=list)
+    _files: list[Path] = field(default_factory=list)
+    _depth: int = 0
+    _count: int = 0
+
+    def translate(self, document: Entry) -> Workflow:
+        workflow = self._workflow(document)[0]
+        if self._problems:
+            raise GraphError(*dict.fromkeys(self._problems))
+        return workflow
+
+    def _workflow(self, document: Entry) -> tuple[Workflow, Body]:
+        document.warn_of_typos(("tasks", "variables", "description", "tests", "name"))
+        name = _SUFFIX.sub("", document.file.name) if document.file else document.text("name", "workflow")
+        body = Body(name, variables.declared(document, self.project))
+        self._files.append((document.file or Path()).resolve())
+        try:
+            self._add_all(document, "tasks", body, {each: Binding(each) for each in body.variables}, document)
+        finally:
+            self._files.pop()
+        return replace(self._finished(body), goal=document.text("description", "").strip()), body
+
+    def _finished(self, body: Body) -> Workflow:
+        workflow = Workflow(body.name, variables=body.variables, nodes=body.nodes, folder=self.folder)
+        return workflow if self.project.trust else distrust(workflow)
+
+    def _add_all(self, holder: Entry, key: str, body: Body, scope: Scope, document: Entry, **shared: Any) -> None:
+        """Add a list of tasks. One that may write waits for all before it, and one that looks outside for that."""
+        if not holder.need(key):
+            raise holder.error(key, "there are no tasks.")
+        entries, scope = holder.list(key), dict(scope)
+        place = Workflow("", folder=self.folder)
+        later = {entry.text("name", "") for entry in entries}
+        writer: list[str] = []
+        since: list[str] = []
+        for entry in entries:
+            name = entry.text("name", "")
+            try:
+                task = self._task(entry, self._node_name(entry, body, scope), scope, document)
+            except GraphError as error:
+                self._problems += error.problems
+                scope.setdefault(name, Binding(name))
+                continue
+            writes = task.may_write(place)
+            after = writer + since if writes else writer if task.looks_outside(place) else []
+            task = task.replace(
+                **self._wiring(task, scope, later, place), **shared, **{"after": after} if after else {}
+            )
+            writer, since = ([task.name], []) if writes else (writer, [*since, task.name])
+            body.nodes[task.name] = task
+            scope.setdefault(name, Binding(task.name, is_task=True))  # In Oxy the earlier of two bindings wins.
+            if task.name != name:
+                body.renamed[task.name] = name
+
+    def _node_name(self, entry: Entry, body: Body, scope: Scope) -> str:
+        name = entry.text("name")
+        base = name.replace(".", "_")
+        taken = {ITEM, BRANCH, *body.nodes, *scope, *(each.holder for each in scope.values())}
+        chosen = next(each for n in count(1) if (each := base if n == 1 else f"{base}_{n}") not in taken)
+        if chosen != name and self._depth == 0:
+            entry.warn("name", f"{name!r} is taken or reserved, so this task's node is called {chosen!r}.")
+        return chosen
+
+    def _wiring(self, task: Task, scope: Scope, later: set[str], place: Workflow) -> dict[str, Any]:
+        """The fields that tie the names which `task` mentions to what they mean at this point of the file."""
+        own = [read.name for read in task.reads_in(place)]
+        given = task.variables if isinstance(task, ExecuteSQL) else {}
+        unbound = [name for name in [*own, *given] if name not in scope]
+        undefined = [name for name in unbound if name in later or name in given or not self.open_names]
+        # Which names its file mentions is not known until its path is.
+        everything = list(scope) if isinstance(task, ExecuteSQL) and task.path_varies else []
+        looped = expression(task.for_each).names if task.for_each else ()
+        inner = _free_names(task) if isinstance(task, Loop | Conditional) else ()
+        # A name is also listed where the engine would not see that it is read: in a file, or as `item` in a loop.
+        mapping = {
+            scope[name].holder: name
+            for name in [*own, *everything, *looped, *inner]
+            if name in scope and (scope[name].holder != name or name in (*everything, ITEM))
+        }
+        fields: dict[str, Any] = {"undefined": list(dict.fromkeys(undefined)), "input_mapping": mapping}
+        if isinstance(task, ExecuteSQL):
+            fields["drafts"] = [name for name, each in scope.items() if each.is_task and name in (*own, *everything)]
+        return {key: value for key, value in fields.items() if value}
+
+    def _task(self, entry: Entry, name: str, scope: Scope, document: Entry) -> Task:
+        self._count += 1
+        if self._count > limits.NODES or self._depth > limits.SUBGRAPH_DEPTH:
+            raise GraphError(f"The tasks pass the limit of {limits.NODES:,}, or nest past {limits.SUBGRAPH_DEPTH}.")
+        readers: dict[str, tuple[type[Task], Callable[[Entry, Scope, Entry], dict[str, Any]]]] = {
+            "agent": (AgentTask, self._agent),
+            "execute_sql": (ExecuteSQL, self._query),
+            "formatter": (Formatter, lambda *_: {"template": entry.template("template")}),
+            "loop_sequential": (Loop, self._loop),
+            "workflow": (SubWorkflow, self._child),
+            "conditional": (Conditional, self._conditional),
+        }
+        if (kind := entry.text("type")) in _LACKING:
+            return Unsupported(name=name, needs=_LACKING[kind])
+        if kind not in readers:
+            raise entry.error("type", f"there is no task type {kind!r}.{suggest(kind, readers)}")
+        entry.warn_of_typos(_TASK_KEYS)
+        self._depth += 1
+        try:
+            fields = readers[kind][1](entry, scope, document) | _files_of(
+                entry, exports=not issubclass(readers[kind][0], Block)
+            )
+        except Lacking as lacking:
+            return Unsupported(name=name, needs=str(lacking))
+        finally:
+            self._depth -= 1
+        fields["description"] = entry.text("description", "")
+        with entry.blamed():
+            return readers[kind][0](
+                name=name, **{key: value for key, value in fields.items() if value or key in ("template", "prompt")}
+            )
+
+    def _agent(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
+        fields = {"prompt": entry.template("prompt"), "variables": _templates(entry.map("variables"))}
+        agent, model = self.project.agent(entry)
+        runs = entry.count("consistency_run", 1)
+        judging = entry.template("consistency_prompt", document.template("consistency_prompt", "")) if runs > 1 else ""
+        return fields | {"agent_file": agent, "model": model, "consistency_run": runs, "consistency_prompt": judging}
+
+    def _query(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
+        given, query = _templates(entry.map("variables")), entry.text("sql_query", "")
+        if given:
+            query = _ESCAPED.sub(lambda found: found[2] or "", query)
+        file = entry.path("sql_file", "")
+        return {"sql_query": query, "sql_file": file, "variables": given, "database": self.project.database(entry)}
+
+    def _loop(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
+        if isinstance(values := entry.need("values"), list):
+            source = _literal(values)
+        else:
+            source = entry.text("values").strip()
+            source = source[2:-2].strip() if is_lone(source) else source
+            with entry.blamed("values"):
+                unknown = [name for name in expression(source).names if name not in scope and not self.open_names]
+            if unknown:
+                raise entry.error("values", f"nothing before it defines {unknown[0]!r}.{suggest(unknown[0], scope)}")
+        name = entry.text("name")
+        body = Body(
+            name, {each: Variable({"description": "This pass"}) for each in (name, "value") if each not in scope}
+        )
+        self._add_all(entry, "tasks", body, _inside(scope, body.variables), document)
+        return self._block(body) | {"for_each": source, "concurrency": entry.count("concurrency", 1)}
+
+    def _conditional(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
+        entry.need("conditions")
+        branches = [(each, "tasks") for each in entry.list("conditions")]
+        tests = [each.template("if") for each, _ in branches]
+        body = Body(entry.text("name"), {BRANCH: Variable({"description": "Counted from 0; `else` is last"})})
+        for number, (holder, key) in enumerate(branches + [(entry, "else")] * bool(entry.get("else"))):
+            self._add_all(holder, key, body, _inside(scope, ()), document, when=f"{BRANCH} == {number}")
+        return self._block(body) | {
+            "conditions": [each if re.search(r"\{[{%]", each) else f"{{{{ {each} }}}}" for each in tests]
+        }
+
+    def _child(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
+        src, root = entry.path("src"), self.project.root
+        folders = [root, root / "workflows", root / "procedures", *([entry.file.parent] if entry.file else [])]
+        candidates = (
+            each / f"{src}{end}" for each in folders for end in ("", ".workflow.yml", ".procedure.yml", ".yml")
+        )
+        file = self.project.find(entry, "src", candidates, "*.workflow.yml")
+        if file.resolve() in self._files:
+            raise entry.error("src", f"{src} includes itself.")
+        open_names, self.open_names = self.open_names, False
+        try:
+            workflow, body = self._workflow(Entry.read(file, self.project.label(file)))
+        finally:
+            self.open_names = open_names
+        return {"graph": workflow, "renamed": body.renamed, "variables": variables.passed(entry, body.variables, scope)}
+
+    def _block(self, body: Body) -> dict[str, Any]:
+        return {"graph": self._finished(body), "renamed": body.renamed}
+
+
+def _inside(scope: Scope, own: Iterable[str]) -> Scope:
+    """What a block's tasks see: it hands them every outer value under the name that templates use."""
+    return {name: Binding(name) for name in own} | {name: each._replace(holder=name) for name, each in scope.items()}
+
+
+def _free_names(block: Block) -> list[str]:
+    return [read.name for read in Plan(block.graph).open_inputs() if read.name not in block.supplies()]
+
+
+def _literal(value: Any) -> str:
+    """JSON data as a Jinja expression."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "none" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _templates(entry: Entry) -> dict[str, str]:
+    return {name: entry.template(name, "") for name in entry.data}
+
+
+def _files_of(task: Entry, exports: bool) -> dict[str, Any]:
+    fields, export, cache = {}, task.map("export"), task.map("cache")
+    if export.data and exports:
+        path = export.path("path")
+        form = export.text("format", path.rpartition(".")[2]).strip().lower()
+        if form not in get_args(Format):
+            raise export.error("format", f"there is no format {form!r}.{suggest(form, get_args(Format))}")
+        fields |= {"export_path": path, "export_format": form}
+    elif export.data:
+        task.warn("export", "only agent, execute_sql and formatter tasks are exported.")
+    return fields | ({"cache_path": cache.path("path")} if cache.flag("enabled") else {})
