@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -295,9 +296,26 @@ class Graph:
             runner.wait()
         return self.announce(Run(runner, self))
 
-    def run(self, inputs: Inputs = None, **options: Any) -> Run:
+    def run(
+        self,
+        inputs: Inputs = None,
+        *,
+        targets: Iterable[str] | None = None,
+        sample: int | None = None,
+        model: Model | str | None = None,
+        cache: bool = True,
+        store: bool = True,
+        budget: Budget | float | None = None,
+        executor: Any = None,
+        **options: Any,
+    ) -> Run:
         """Run to the end or to a pause, with the options of `start`. Raises `RunFailed`, whose `.run` has the rest."""
-        run = self.start(inputs, **options)
+        known = inspect.signature(Graph.start).parameters.keys() - {"self"}
+        for name in options.keys() - known:
+            advice = f" Inputs go in a dict: run({{{name!r}: ...}})." if name in self.plan.inputs else ""
+            raise GraphError(f"A run has no option {name!r}.{advice or suggest(name, sorted(known))}")
+        options |= {"targets": targets, "sample": sample, "model": model, "budget": budget, "executor": executor}
+        run = self.start(inputs, cache=cache, store=store, **options)
         run._block(lambda: wait_with_progress(run._runner))
         return run._outcome()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentnb import notebook
-from agentnb.engine import edits
+from agentnb.engine import edits, threads
 from agentnb.engine.context import files_unchanged
 from agentnb.engine.drive import NOT_NEEDED
 from agentnb.engine.frame import with_defaults
@@ -112,6 +112,7 @@ def launch(
     reuse: Record | None = None,
 ) -> Runner:
     """Start a run. Given a `Store`, it reuses what that holds without being recorded there."""
+    threads.refuse_fork()
     protect_environment()
     inputs = {name: isolate(value) for name, value in gather_inputs(plan, given).items()}
     check(plan, inputs, options)

@@ -204,7 +204,8 @@ class Run:
         for message in fresh:
             warnings.warn(message, AgentnbWarning, stacklevel=4)
         if self.status is RunStatus.FAILED:
-            raise RunFailed(f"{self.reason}\nAll that finished is kept: graph.last_run.resume() redoes the rest.", self)
+            advice = "All that finished is kept: graph.last_run.resume().wait() redoes the rest."
+            raise RunFailed(f"{self.reason}\n{advice}", self)
         return self
 
     # Changes. Each pauses a running run first, except `answer`.

@@ -1,6 +1,8 @@
 """Declaring a graph, and the checks before a run."""
 
 import asyncio
+import os
+import sys
 
 import pandas as pd
 import pytest
@@ -153,3 +155,22 @@ def test_the_same_call_works_in_a_script_and_under_a_running_loop():
 def test_store_false_writes_nothing(tmp_path, server):
     assert Graph().add(LLM(name="a", prompt="hi")).run(store=False)["a"] == "echo: hi"
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("option", "advice"), [("sampel", "Did you mean 'sample'"), ("n", "Inputs go in a dict")])
+def test_a_wrong_option_of_run_says_what_was_meant(option, advice):
+    with pytest.raises(GraphError, match=advice):
+        Graph().add(Template(name="a", template="{{ n }}")).run(**{option: 1})
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_gets_an_error_rather_than_a_hang():
+    graph = Graph().add(Template(name="a", template="x"))
+    graph.run()
+    if not (child := os.fork()):
+        try:
+            graph.run()
+        finally:
+            os._exit(7 if "'spawn'" in str(sys.exception()) else 1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7

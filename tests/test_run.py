@@ -218,3 +218,9 @@ def test_answering_what_does_not_wait_says_what_does():
     run = line().add(Approval(name="ok", question="Go?")).run()
     with pytest.raises(GraphError, match="Waiting: 'ok'"):
         run.answer("a", True)
+
+
+def test_stepping_passes_a_node_that_waits():
+    run = Graph().add(Approval(name="ok", question="Go?"), Template(name="other", template="x")).start(paused=True)
+    assert run.step().step().statuses == {"ok": "waiting", "other": "completed"}
+    assert run.answer("ok", True).step().status == "completed"

@@ -19,7 +19,7 @@ from agentnb.spec import tags
 from agentnb.spec.errors import NodeError
 from agentnb.spec.node import Container, Node
 from agentnb.spec.outputs import Outputs
-from agentnb.spec.record import Address, Result
+from agentnb.spec.record import Address, NodeStatus, Result
 from agentnb.spec.workflow import Workflow
 
 if TYPE_CHECKING:
@@ -75,7 +75,8 @@ class Context:
 
     def checkpoint(self) -> None:
         """Call before spending. Leaves the node pending if the run is stopping or pausing."""
-        if self.drive.stopped or (self.drive.paused and self.node.restartable):
+        abandoned = self.drive.stopped or self.frame.abandoned or self.result.status is not NodeStatus.RUNNING
+        if abandoned or (self.drive.paused and self.node.restartable):
             raise Halted
 
     @property

@@ -56,10 +56,10 @@ class Drive:
     def calls(self) -> Calls:
         return Calls(self)
 
-    def emit(self, event: Event) -> None:
-        """Record `event`, unless it comes from work that a stop abandoned."""
+    def emit(self, frame: Frame, event: Event) -> None:
+        """Record `event`, unless it comes from work that was abandoned."""
         with self.record.lock:
-            if not self.stopped:
+            if not self.stopped and not frame.abandoned:
                 self.record.emit(event)
 
     def pause(self, reason: str = "") -> None:
@@ -127,9 +127,28 @@ class Walk:
         self.fatal = self.halted = False
         self._is_top = not frame.within.node
         self._lanes = 0
+        self._running: set[Address] = set()
         self._wake = asyncio.Event()
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        record = self.drive.record
+        with record.lock:
+            self.frame.abandoned = True
+            for address in self._running:
+                rows = record.rows.get(address)
+                for row, result in enumerate(rows.results if rows else ()):
+                    if result and result.status is NodeStatus.RUNNING:
+                        record.emit(Put(address, row, Result(NodeStatus.PENDING)))
+                record.emit(Put(address, None, Result(NodeStatus.PENDING)))
+
+    async def _run(self) -> None:
         lock, limit = self.drive.record.lock, self.frame.plan.workflow.concurrency or NODES_AT_ONCE
         async with asyncio.TaskGroup() as lanes:
             while True:
@@ -161,7 +180,7 @@ class Walk:
         while context:
             failure = await conclude(context, execute)
             with drive.record.lock:
-                if drive.stopped:
+                if drive.stopped or self.frame.abandoned:
                     return
                 self._finish(context, failure)
                 self._advance()
@@ -180,6 +199,9 @@ class Walk:
             step = frame.schedule.ready.popleft()
             address = frame.address(step)
             result = record.get(address)
+            if result and result.status is NodeStatus.WAITING and self._is_top and self.drive.steps is not None:
+                self.waiting[step] = result.reason  # A step is not spent on asking again.
+                continue
             if result is None or result.status not in SETTLED:
                 if not (result := self._decide(step)):
                     heapq.heappush(self.queue, frame.plan.ranks[step])
@@ -215,12 +237,14 @@ class Walk:
         if self._is_top and drive.steps:
             drive.steps -= 1
         heapq.heappop(self.queue)
+        self._running.add(address)
         result = Result(NodeStatus.RUNNING, started=time.time())
         drive.record.emit(Put(address, None, result))
         return Context(drive, self.frame, self.frame.plan.nodes[name], address, {}, result)
 
     def _finish(self, context: Context, failure: BaseException | None) -> None:
         node, result = context.node, context.result
+        self._running.remove(context.address)
         fatal = isinstance(failure, FatalError | StoreError)
         if failure and node.on_error == "continue" and not node.for_each and not fatal:
             result.status, result.reason = NodeStatus.SKIPPED, f"it failed: {result.reason}"

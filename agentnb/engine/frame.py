@@ -31,6 +31,8 @@ class Frame:
         self.schedule = Schedule(plan)
         self.latest: dict[str, Written] = {}
         self.loops = {loop.name: loop for loop in plan.loops}
+        self.abandoned = False
+        """Nobody waits for it any more, after a stop or a timeout. Threads still at work on it leave no trace."""
         self._prefix = f"{within.node}." if within.node else ""
         self._settled = 0
         self._remaining = len(plan.waits)

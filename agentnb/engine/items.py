@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, MappingView
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from agentnb.spec.errors import NodeError, brief, suggest
 from agentnb.spec.node import Node
 from agentnb.spec.record import NodeStatus, Rows
 from agentnb.spec.templates import expression
-from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_instance, is_series, is_table, rows_of
+from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_series, is_table, rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +31,10 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -
         return Items(table, rows_of(table))
     if is_series(given):
         given = cells(given)
-    elif is_instance(given, "numpy", "ndarray"):
+    elif hasattr(given, "tolist"):  # An array, an index, or what `unique` gives.
         given = given.tolist()
+    elif isinstance(given, MappingView):
+        given = list(cast(Iterable[Any], given))
     elif given is SKIPPED:
         given = []
     if not isinstance(given, list | tuple | range):
@@ -65,7 +67,7 @@ def assemble(node: Node, rows: Rows, warn: Callable[[str], None] = lambda messag
 
 
 def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[str], None]) -> pd.DataFrame:
-    records = [value if isinstance(value, dict) else {} if value is None else {node.name: value} for value in values]
+    records = [_outputs(node, value) for value in values]
     names = dict.fromkeys([*(node.output_names or ()), *(key for record in records for key in record)]) or [node.name]
     table = table.copy(deep=False)
     for name in names:
@@ -76,3 +78,11 @@ def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[s
             warn(f"Node {node.name!r} gives {name!r}, which its table already has. The new column is {column!r}.")
         table[column] = column_of([record.get(name) for record in records]).set_axis(table.index)
     return table
+
+
+def _outputs(node: Node, value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if is_series(value):  # As `DataFrame.apply` has it.
+        return dict(zip(value.index, cells(value), strict=True))
+    return {} if value is None else {node.name: value}

@@ -43,7 +43,7 @@ class Mapping:
         )
         rows = drive.record.rows.get(address)
         if rows is None or len(rows.results) != len(self._items):
-            drive.emit(Mapped(address, source))
+            drive.emit(context.frame, Mapped(address, source))
             rows = drive.record.rows[address]
         rows.source = source
         open_rows = [row for row, result in enumerate(rows.results) if not result or result.status not in SETTLED]
@@ -88,14 +88,14 @@ class Mapping:
         drive, address = parent.drive, parent.address
         while self._pace and (delay := self._pace.delay()) and not drive.paused:
             await drive.sleep(delay)
-        if drive.paused or self._doom:
+        if drive.paused or self._doom or parent.frame.abandoned:
             return False
         result, values = Result(NodeStatus.RUNNING, started=time.time()), parent.values | {ITEM: self._items[row]}
         context = Context(drive, parent.frame, self._node, address.row(row), values, result, row)
-        drive.emit(put := Put(address, row, result))
+        drive.emit(parent.frame, put := Put(address, row, result))
         if isinstance(failure := await conclude(context, self._row_value), FatalError | StoreError):
             self._doom = failure
-        drive.emit(put)
+        drive.emit(parent.frame, put)
         return result.status is not NodeStatus.PENDING
 
     async def _row_value(self, context: Context) -> Any:

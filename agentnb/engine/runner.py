@@ -56,6 +56,7 @@ class Runner:
     @contextmanager
     def holding(self) -> Iterator[None]:
         """Own the run, at rest, in order to change it or to `start` it. A running one is paused first."""
+        threads.refuse_fork()
         with self._control:
             self.pause()
             self.wait()

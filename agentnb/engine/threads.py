@@ -7,6 +7,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import os
 import queue
 import sys
 import threading
@@ -14,11 +15,14 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
+from agentnb.spec.errors import GraphError
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
 _starting = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+_process = 0
 _here = threading.local()
 _idle: list[queue.SimpleQueue[Callable[[], None]]] = []
 _closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
@@ -26,13 +30,22 @@ _closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
 
 def engine_loop() -> asyncio.AbstractEventLoop:
     """One loop for all runs, so that clients, connections and rate limits are shared."""
-    global _loop
+    global _loop, _process
     with _starting:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
+            _loop, _process = asyncio.new_event_loop(), os.getpid()
             threading.Thread(target=_serve, args=(_loop,), name="agentnb-engine", daemon=True).start()
             atexit.register(_close)
         return _loop
+
+
+def refuse_fork() -> None:
+    """A forked process inherits the loop without its thread, and SQLite connections that it must not use."""
+    if _loop and os.getpid() != _process:
+        raise GraphError(
+            "This process was forked from one that had run a graph. Start it with the 'spawn' method, "
+            "or use for_each with executor= to run rows in several processes."
+        )
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -63,6 +76,8 @@ def at_exit(closer: Callable[[], Coroutine[Any, Any, None]], *, first: bool = Fa
 
 
 def _close() -> None:
+    if os.getpid() != _process:
+        return
     if close_clients := getattr(sys.modules.get("agentnb.models.openai"), "close_all", None):
         at_exit(close_clients)
     for closer in _closers:

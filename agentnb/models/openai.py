@@ -64,6 +64,9 @@ class Server:
             raise self.explain(error) from None
         except (openai.APIError, httpx2.TransportError) as error:
             raise self.explain(error) from None
+        except UnicodeEncodeError as error:
+            broken = ascii(error.object[error.start])
+            raise NodeError(f"The prompt holds {broken}, which is half of a character. Clean the text.") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise FatalError(
                 f"The server for {self._where} did not answer with a chat completion. "

@@ -116,7 +116,10 @@ def column_of(values: list[Any]) -> pd.Series[Any]:
         for position, value in enumerate(values):
             column.array[position] = value
         return column
-    return pd.Series(values, dtype=None if values else object)
+    try:
+        return pd.Series(values, dtype=None if values else object)
+    except UnicodeEncodeError:  # Half of a surrogate pair, which a model can give and Arrow cannot hold.
+        return pd.Series(values, dtype=object)
 
 
 def table_of(records: list[dict[Any, Any]], columns: list[Any] | None = None) -> pd.DataFrame:

@@ -6,9 +6,10 @@ import socket
 import threading
 import time
 
+import pandas as pd
 import pytest
 
-from agentnb import LLM, Graph, Model, Python, RunFailed
+from agentnb import LLM, Graph, Model, Python, RunFailed, Subgraph
 from tests.support.machine import until
 from tests.support.server import DROP, Raw, Say, Status
 
@@ -216,3 +217,29 @@ def test_prints_stay_with_their_node_and_row(capsys):
     assert (run.log("first"), run.log("first", row=1)) == ("row 0\nrow 1\n", "row 1\n")
     assert run.log("second") == "from second\n"
     assert capsys.readouterr().out == ""
+
+
+def test_a_subgraph_that_timed_out_starts_nothing_more():
+    release, returned, ran = threading.Event(), threading.Event(), []
+
+    def slow(item):
+        ran.append(item)
+        release.wait(60)
+        returned.set()
+
+    child = Graph("child", variables={"rows": [0, 1]}).add(Python(function=slow, for_each="rows", concurrency=1))
+    with pytest.raises(RunFailed, match="timed out") as caught:
+        Graph().add(Subgraph(name="inner", graph=child, timeout=0.5)).run()
+    release.set()
+    returned.wait(60)
+
+    assert list(caught.value.run.summary().status) == ["failed", "pending"]
+    assert (list(caught.value.run.rows("inner.slow")._status), ran) == (["pending", "pending"], [0])
+
+
+def test_half_a_character_costs_no_more_than_its_row(server):
+    server.replies("a\ud83d")
+    graph = Graph().add(LLM(name="ask", prompt="{{ item.text }}", for_each="table", on_error="continue"))
+    rows = graph.run({"table": pd.DataFrame({"text": pd.Series(["fine", "b\ud83d"], dtype=object)})}).rows("ask")
+    assert rows.ask[0] == "a\ud83d"
+    assert "half of a character" in rows._error[1]

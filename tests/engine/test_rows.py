@@ -14,8 +14,16 @@ def mapped(function, **options):
     return Graph().add(Python(name="out", function=function, for_each="given", **options))
 
 
-def test_a_list_gives_a_list():
-    assert mapped(lambda item: item * 2).run({"given": [1, 2, 3]})["out"] == [2, 4, 6]
+@pytest.mark.parametrize(
+    "kind", [list, tuple, np.array, pd.Series, pd.Index, pd.array, lambda n: dict.fromkeys(n).keys()]
+)
+def test_a_list_or_the_like_gives_a_list(kind):
+    assert mapped(lambda item: item * 2).run({"given": kind([1, 2, 3])}, store=False)["out"] == [2, 4, 6]
+
+
+def test_a_series_gives_a_column_for_each_label():
+    table = mapped(lambda item: pd.Series({"u": 1, "v": 2})).run({"given": pd.DataFrame({"n": [3]})})["out"]
+    assert table.to_dict("records") == [{"n": 3, "u": 1, "v": 2}]
 
 
 def test_a_table_keeps_its_order_and_index_and_gains_columns():
