@@ -7,13 +7,16 @@ import datetime as dt
 import hashlib
 import io
 import json
+import math
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
-from agentnb.spec.values import SCALARS, Picture, Row, as_picture, is_instance, is_missing, is_series, is_table
+from agentnb.spec import layouts
+from agentnb.spec.values import Picture, Row, as_picture, is_instance, is_missing, is_series, is_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,35 +43,51 @@ _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "path": (PurePath, Path),
     "uuid": (UUID, UUID),
 }
+_AS_THEY_ARE = frozenset({str, bool, type(None)})
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 def encode(value: Any, shelf: Shelf | None = None) -> Any:
-    """`value` as data for `json.dumps`. Tables go to `shelf`, or else inline."""
+    """`value` as data for strict JSON. Tables go to `shelf`, or else inline. Raises `Unstorable`."""
+    try:
+        return _encode(value, shelf)
+    except RecursionError:
+        raise Unstorable(f"{type(value).__name__} that contains itself, or is nested too deeply") from None
+
+
+def _encode(value: Any, shelf: Shelf | None) -> Any:
     kind = type(value)
-    if kind in SCALARS:
+    if (
+        kind in _AS_THEY_ARE
+        or (kind is int and value.bit_length() < 10_000)
+        or (kind is float and math.isfinite(value))
+    ):
         return value
     if kind is list:
-        return [item if type(item) in SCALARS else encode(item, shelf) for item in value]
+        return [item if type(item) in _AS_THEY_ARE else _encode(item, shelf) for item in value]
     if kind is dict and "$" not in value and all(type(key) is str for key in value):
-        return {key: encode(item, shelf) for key, item in value.items()}
+        return {key: _encode(item, shelf) for key, item in value.items()}
     tag, data = _tagged(value, shelf)
     return {"$": tag, "value": data}
 
 
 def _tagged(value: Any, shelf: Shelf | None) -> tuple[str, Any]:
+    if type(value) in (int, float):  # JSON has no NaN or infinity, and Python reads no endless digits.
+        return ("int", hex(value)) if type(value) is int else ("float", str(value))
     if isinstance(value, dict):
-        pairs = [[encode(key, shelf), encode(item, shelf)] for key, item in value.items()]
+        pairs = [[_encode(key, shelf), _encode(item, shelf)] for key, item in value.items()]
         return "row" if isinstance(value, Row) else "dict", pairs
     if is_table(value):
-        return ("parquet", shelf.put(value)) if shelf else ("table", _inline(value))
+        return ("parquet", shelf.put(value)) if shelf else ("table", _encode(_inline(value), None))
     if is_series(value):
         return "series", [encode(value.name), encode(value.to_frame("value"), shelf)]
     if is_instance(value, "numpy", "ndarray") and value.dtype == object:
-        return "objects", encode(value.tolist(), shelf)
+        return "objects", [list(value.shape), _encode(value.ravel().tolist(), shelf)]
     if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
         import numpy as np
 
+        if value.dtype.hasobject:
+            raise Unstorable(f"numpy array of {value.dtype}")
         np.save(saved := io.BytesIO(), value, allow_pickle=False)
         return "array" if isinstance(value, np.ndarray) else "scalar", _base64(saved.getvalue())
     if is_missing(value):
@@ -77,6 +96,12 @@ def _tagged(value: Any, shelf: Shelf | None) -> tuple[str, Any]:
         return "timestamp", [value.isoformat(), getattr(value.tz, "key", None)]
     if is_instance(value, "pandas", "Period"):
         return "period", [str(value), value.freqstr]
+    if is_instance(value, "pandas", "Interval"):
+        return "interval", _encode([value.left, value.right, value.closed], None)
+    if is_instance(value, "pandas", "Timedelta"):
+        return "duration", _encode(value.to_timedelta64(), None)
+    if isinstance(value, dt.datetime) and isinstance(value.tzinfo, ZoneInfo):
+        return "zoned", [value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold]
     if isinstance(value, dt.timedelta):
         return "timedelta", [value.days, value.seconds, value.microseconds]
     if isinstance(value, bytes):
@@ -85,7 +110,7 @@ def _tagged(value: Any, shelf: Shelf | None) -> tuple[str, Any]:
         if isinstance(value, kind):
             return tag, str(value)
     if type(value) in _COLLECTIONS.values():
-        items = [encode(item, shelf) for item in value]
+        items = [_encode(item, shelf) for item in value]
         return type(value).__name__, items if type(value) is tuple else sorted(items, key=repr)
     if picture := as_picture(value):
         return "picture", _base64(picture.png)
@@ -99,6 +124,8 @@ def decode(data: Any, shelf: Shelf | None = None) -> Any:
         return data
     if "$" not in data:
         return {key: decode(item, shelf) for key, item in data.items()}
+    if "value" not in data:
+        raise ValueError('an object with the key "$" is a tagged value, and needs a "value"')
     tag, value = data["$"], data["value"]
     if tag == "parquet" and shelf:
         return shelf.get(value)
@@ -108,6 +135,12 @@ def decode(data: Any, shelf: Shelf | None = None) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](value)
     match tag:
+        case "int":
+            return int(value, 16)
+        case "float":
+            return float(value)
+        case "zoned":
+            return dt.datetime.fromisoformat(value[0]).replace(tzinfo=ZoneInfo(value[1]), fold=value[2])
         case "dict":
             return dict(value)
         case "row":
@@ -130,7 +163,11 @@ def _decode_scientific(tag: str, value: Any) -> Any:
             array = np.load(io.BytesIO(base64.b64decode(value)), allow_pickle=False)
             return array if tag == "array" else array[()]
         case "objects":
-            return np.array(value, dtype=object)
+            return np.fromiter(value[1], object, len(value[1])).reshape(value[0])
+        case "interval":
+            return pd.Interval(*value)
+        case "duration":
+            return pd.Timedelta(value)
         case "missing":
             return pd.NaT if value == "NaT" else pd.NA
         case "timestamp":
@@ -140,17 +177,21 @@ def _decode_scientific(tag: str, value: Any) -> Any:
         case "series":
             return value[1]["value"].rename(value[0])
         case "table":
-            table = pd.DataFrame(value["rows"], index=value.get("index"), columns=value["columns"], dtype=object)
-            return table.astype(dict(zip(value["columns"], value["types"], strict=True)))
+            rows = value["rows"]
+            columns = [layouts.objects([row[at] for row in rows]) for at in range(len(value["types"]))]
+            return layouts.put_together(value, columns, len(rows))
     raise ValueError(f"unknown tag {tag!r}")
 
 
 def _inline(table: pd.DataFrame) -> dict[str, Any]:
-    rows = [[None if is_missing(cell) else cell for cell in row] for row in table.astype(object).to_numpy().tolist()]
-    data = {"columns": list(table.columns), "types": [str(dtype) for dtype in table.dtypes], "rows": rows}
-    if (index := table.index.tolist()) != list(range(len(table))):
-        data["index"] = index
-    return {key: encode(part) for key, part in data.items()}
+    layout, columns = layouts.take_apart(table)
+    cells = [cells_of(column) for column in columns]
+    return layout | {"rows": [[column[row] for column in cells] for row in range(len(table))]}
+
+
+def cells_of(column: pd.Series[Any]) -> list[Any]:
+    """A gap is `None`, unless the column is of objects, where it matters which kind of gap it was."""
+    return column.tolist() if column.dtype == object else [None if is_missing(c) else c for c in column.tolist()]
 
 
 def _base64(data: bytes) -> str:
@@ -170,9 +211,10 @@ class _Hasher:
     def put(self, table: pd.DataFrame) -> Any:
         from pandas.util import hash_pandas_object
 
-        parts = [encode(list(table.columns)), [str(dtype) for dtype in table.dtypes]]
-        for column in (table.index.to_series(), *(column for _, column in table.items())):
-            if column.dtype == object:
+        layout, columns = layouts.take_apart(table)
+        parts = [encode(layout), len(table)]
+        for column in columns:
+            if column.dtype == object or "[pyarrow]" in str(column.dtype):
                 parts.append(digest(column.tolist()))
             else:
                 parts.append(hashlib.blake2b(hash_pandas_object(column, index=False).to_numpy().tobytes()).hexdigest())

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import uuid
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentnb.spec import codec
+from agentnb.spec import codec, layouts
 from agentnb.spec.secrets import known_secrets, redact
 from agentnb.store.database import Store
 
@@ -33,26 +34,16 @@ class ParquetShelf:
         return known[1]
 
     def _write(self, table: pd.DataFrame) -> dict[str, Any]:
-        import pyarrow as pa
+        import pandas as pd
 
-        reference: dict[str, Any] = {"json": []}
-        flat = table.copy(deep=False)
-        if not table.columns.is_unique or not all(isinstance(name, str) for name in table.columns):
-            reference["columns"] = codec.encode([table.columns.tolist(), list(table.columns.names)])
-            flat.columns = [str(position) for position in range(table.shape[1])]
-        for name, column in list(flat.items()):
-            # Parquet would turn lists into arrays and refuse mixed types, so such cells go as JSON.
-            if column.dtype == object:
-                flat[name] = [redact(json.dumps(codec.encode(cell, self))) for cell in column]
-                reference["json"].append(name)
-            elif column.dtype in ("str", "string"):
-                for secret in known_secrets():
-                    if column.str.contains(secret, regex=False).any():
-                        flat[name] = flat[name].map(redact, na_action="ignore").astype(column.dtype)
-        try:
-            data = flat.to_parquet(compression="zstd")
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise codec.Unstorable(f"table that Parquet cannot hold ({error})") from error
+        layout, columns = layouts.take_apart(table)
+        as_json = [position for position, column in enumerate(columns) if not _fits_parquet(column.dtype)]
+        for position in as_json:
+            texts = [json.dumps(codec.encode(cell, self)) for cell in codec.cells_of(columns[position])]
+            columns[position] = pd.Series(texts, dtype="str")
+        flat = {str(position): _without_secrets(column) for position, column in enumerate(columns)}
+        data = pd.DataFrame(flat).to_parquet(compression="zstd", index=False)
+        reference = {"layout": codec.encode(layout), "rows": len(table), "json": as_json}
         reference["digest"] = digest = hashlib.blake2b(data, digest_size=16).hexdigest()
         self._store.execute("insert or ignore into table_uses values (?, ?)", (digest, self._owner))
         with self._store.explaining():
@@ -71,17 +62,13 @@ class ParquetShelf:
         if (key := json.dumps(reference)) in self._read:
             return self._read[key]
         try:
-            table = pd.read_parquet(self._path(reference["digest"]))
+            flat = pd.read_parquet(self._path(reference["digest"]))
         except (OSError, ValueError) as error:
             raise codec.Unstorable("table whose file is missing or damaged") from error
-        for name in reference["json"]:
-            cells = pd.Series([None] * len(table), index=table.index, dtype=object)
-            for position, cell in enumerate(table[name]):
-                cells.array[position] = codec.decode(json.loads(cell), self)
-            table[name] = cells
-        if "columns" in reference:
-            labels, levels = codec.decode(reference["columns"])
-            table.columns = pd.Index(labels).set_names(levels)
+        columns = [column for _, column in flat.items()]
+        for position in reference["json"]:
+            columns[position] = layouts.objects([codec.decode(json.loads(cell), self) for cell in columns[position]])
+        table = layouts.put_together(codec.decode(reference["layout"]), columns, reference["rows"])
         self._read[key] = table
         self._written[id(table)] = weakref.ref(table), reference
         return table
@@ -89,3 +76,14 @@ class ParquetShelf:
     def _path(self, digest: str) -> Path:
         assert self._store.home is not None
         return self._store.home / "tables" / f"{digest}.parquet"
+
+
+def _fits_parquet(dtype: Any) -> bool:
+    """Parquet would turn lists into arrays and refuse mixed types, so columns of objects go as JSON."""
+    return re.match(r"(?i)(u?int\d|float(32|64)|bool|str|datetime|timedelta)|.*\[pyarrow]", str(dtype)) is not None
+
+
+def _without_secrets(column: pd.Series[Any]) -> pd.Series[Any]:
+    if column.dtype in ("str", "string") and any(column.str.contains(s, regex=False).any() for s in known_secrets()):
+        return column.map(redact, na_action="ignore").astype(column.dtype)
+    return column

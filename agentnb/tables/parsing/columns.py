@@ -104,9 +104,11 @@ def _without_gaps(column: Column) -> Column:
 
 
 def _series(values: Texts) -> pd.Series[Any]:
+    if pa.types.is_large_string(values.type):
+        return pd.Series(pd.array(values, dtype="str"))
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
     series: pd.Series[Any] = values.to_pandas(types_mapper=nullable.get)
-    return series.astype("str") if pa.types.is_large_string(values.type) else series
+    return series
 
 
 def _note_near_miss(column: Column, source: Source) -> None:
