@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,33 +12,47 @@ from agentnb.spec.outputs import Outputs
 from agentnb.spec.schemas import Schema
 
 _OPENING = re.compile(r'\{\s*["}]|\[')
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_DECODER = json.JSONDecoder(strict=False)
+_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def _finite(text: str) -> float | None:
+    """NaN and infinity are no answers. As null, they are asked for again unless the output is optional."""
+    return number if math.isfinite(number := float(text)) else None
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
 
 
 def json_values(text: str) -> Iterator[Any]:
     """Each outermost JSON object or array in `text`, whether bare, fenced or wrapped in prose."""
     text, position = _THINKING.sub("", text), 0
     while opening := _OPENING.search(text, position):
+        start = opening.start()
         try:
-            value, position = _DECODER.raw_decode(text, opening.start())
-        except ValueError:
-            position = opening.start() + 1
-        except RecursionError:
+            value, position = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A part of a broken value is no answer. But a stray quote in prose may have swallowed an opening.
+            swallowed = re.search(r'[\[{][\[{\s]*"\s*\Z', text[max(start + 1, error.pos - 200) : error.pos])
+            position = max(start + 1, error.pos - (len(swallowed[0]) if swallowed else 0))
+        except (RecursionError, ValueError):
             return
         else:
+            if _SURROGATE.search(text, start, position):  # Half of an emoji could not be stored or shown.
+                value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
             yield value
 
 
 def read_outputs(text: str, outputs: Outputs) -> dict[str, Any]:
-    """The last JSON object in `text` that fits. Raises `ValueError` with a reason for the model."""
-    reason = None
-    for value in reversed([value for value in json_values(text) if isinstance(value, dict)]):
-        try:
-            return outputs.check(value)
-        except ValueError as error:
-            reason = reason or error
-    raise reason or ValueError("it holds no JSON object")
+    """The answer in `text`. Raises `ValueError` with a reason for the model.
+
+    Of the objects that have the most outputs, the answer is the last. If it is wrong, an example or a draft
+    before it does not stand in.
+    """
+    alone = (value[0] if isinstance(value, list) and len(value) == 1 else value for value in json_values(text))
+    if not (objects := [value for value in alone if isinstance(value, dict)]):
+        raise ValueError("it holds no JSON object")
+    return outputs.check(max(reversed(objects), key=lambda value: len(value.keys() & outputs.names)))
 
 
 def response_format(schema: Schema) -> dict[str, Any]:
@@ -46,8 +61,10 @@ def response_format(schema: Schema) -> dict[str, Any]:
     return {"type": "json_schema", "json_schema": wanted}
 
 
-def _strict(schema: Schema) -> Schema | None:
+def _strict(schema: Schema | bool) -> Schema | None:
     """`schema` as OpenAI's strict mode wants it, or `None` if it has open-ended parts."""
+    if isinstance(schema, bool):
+        return None
     result = {keyword: part for keyword, part in schema.items() if keyword != "default"}
     if not result.keys() & {"type", "$ref", "anyOf"} or result.keys() & {"oneOf", "allOf", "not", "prefixItems"}:
         return None
@@ -59,12 +76,12 @@ def _strict(schema: Schema) -> Schema | None:
         result |= {"required": list(result["properties"]), "additionalProperties": False}
     inner: list[Schema | None] = []
     for keyword in result.keys() & {"properties", "$defs"}:
-        result[keyword] = {name: _strict(part) if part is not True else None for name, part in result[keyword].items()}
+        result[keyword] = {name: _strict(part) for name, part in result[keyword].items()}
         inner += result[keyword].values()
     if "anyOf" in result:
         result["anyOf"] = [_strict(part) for part in result["anyOf"]]
         inner += result["anyOf"]
-    if isinstance(result.get("items"), dict):
+    if isinstance(result.get("items"), dict | bool):
         result["items"] = _strict(result["items"])
         inner.append(result["items"])
     return None if None in inner else result

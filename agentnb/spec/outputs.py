@@ -20,9 +20,11 @@ _TYPES = {
     **dict.fromkeys(("list", "array"), "array"),
     **dict.fromkeys(("dict", "object"), "object"),
 }
-# Commas and line ends part the fields, except inside brackets or quotes.
-_FIELD = re.compile(r"""(?:\[[^\]]*\]|"[^"]*"|(?<!\w)'[^']*'|[^,\n])+""")
-_LABEL = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*?))\s*(?:\||\Z)""")
+# A quote counts only where a word starts, which leaves `won't fix` and `5" disk` alone.
+_QUOTED = r"""(?<![^\s:|\[])(?:"[^"]*"|'[^']*')"""
+_FIELD = re.compile(rf"(?:{_QUOTED}|\[(?:{_QUOTED}|[^\[\]])*+\]|[^,\n])+")
+_LABEL = re.compile(rf"(?:{_QUOTED}|[^|])+")
+_PYTHON_TYPES = {"str", "int", "float", "bool", "None", "null"}
 
 
 class Outputs:
@@ -30,7 +32,10 @@ class Outputs:
 
     def __init__(self, declared: Any) -> None:
         self._model = declared if isinstance(declared, type) and issubclass(declared, BaseModel) else None
-        self.schema: Schema = self._model.model_json_schema() if self._model else _object_schema(declared)
+        try:
+            self.schema: Schema = _model_schema(self._model) if self._model else _object_schema(declared)
+        except RecursionError:
+            raise GraphError("the types are nested too deeply.") from None
         self.names: list[str] = list(self.schema.get("properties", ()))
         if not self.names:
             raise GraphError("no output is named. Write, for example: topic: delivery|refund, urgent: bool")
@@ -78,6 +83,17 @@ def _whole(value: Any, field: Schema) -> Any:
     return int(value) if isinstance(value, float) and field.get("type") == "integer" else value
 
 
+def _model_schema(model: type[BaseModel]) -> Schema:
+    try:
+        schema = model.model_json_schema()
+    except PydanticUserError:
+        raise GraphError(f"{model.__name__} has a field of a type that JSON cannot hold.") from None
+    # A model that contains itself is given as a reference, where servers want an object.
+    if reference := schema.pop("$ref", None):
+        schema |= schema["$defs"][reference.rpartition("/")[2]]
+    return schema
+
+
 def _object_schema(declared: Any) -> Schema:
     if isinstance(declared, dict) and declared.get("type") == "object" and isinstance(declared.get("properties"), dict):
         return check_schema(declared)
@@ -113,7 +129,8 @@ def _field_schema(kind: Any) -> Schema:
             return {"type": "array", "items": _field_schema(kind[0])}
         if not kind or not all(isinstance(label, str | int | float) for label in kind):
             raise GraphError(f"{brief(kind)} is not a list of labels.")
-        return {"type": "string", "enum": list(kind)} if all(isinstance(x, str) for x in kind) else {"enum": list(kind)}
+        types = {_TYPES.get(type(label).__name__, "string") for label in kind}
+        return {"type": types.pop(), "enum": list(kind)} if len(types) == 1 else {"enum": list(kind)}
     if isinstance(kind, dict):
         is_schema = kind.keys() & {"enum", "anyOf"} or kind.get("type") in _TYPES.values()
         return check_schema(dict(kind)) if is_schema else _object_schema(kind)
@@ -126,14 +143,19 @@ def _field_schema(kind: Any) -> Schema:
 def _parse_type(text: str) -> Schema:
     if text.endswith("?"):
         return {"anyOf": [_parse_type(text[:-1].strip()), {"type": "null"}]}
+    if optional := re.fullmatch(r"(list\[.+\])\s*\|\s*(?:None|null)", text, re.IGNORECASE | re.DOTALL):
+        return _parse_type(f"{optional[1]}?")
     if inner := re.fullmatch(r"list\[(.+)\]", text, re.IGNORECASE | re.DOTALL):
         return {"type": "array", "items": _parse_type(inner[1].strip())}
     if text.lower() in _TYPES:
         kind = _TYPES[text.lower()]
         return {"type": kind}
     if "|" not in text:
-        raise GraphError(f"{text!r} is not a type.{suggest(text, _TYPES)} Labels are written a|b|c.")
-    labels = list(dict.fromkeys(label for match in _LABEL.findall(text) if (label := "".join(match))))
-    if len(labels) == 2 and labels[0] in _TYPES and labels[1] in ("None", "null"):
-        return _parse_type(f"{labels[0]}?")
-    return _field_schema(labels)
+        raise GraphError(f"{brief(text)!r} is not a type.{suggest(text, _TYPES)} Labels are written a|b|c.")
+    written = [label for found in _LABEL.findall(text) if (label := found.strip())]
+    if len(written) == 2 and written[0] in _TYPES and written[1] in ("None", "null"):
+        return _parse_type(f"{written[0]}?")
+    if len(written) > 1 and set(written) <= _PYTHON_TYPES:
+        return {"anyOf": [{"type": _TYPES.get(name, "null")} for name in written]}
+    labels = (label[1:-1] if re.fullmatch(_QUOTED, label) else label for label in written)
+    return _field_schema(list(dict.fromkeys(labels)))
