@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,28 +19,22 @@ from agentnb.spec.plan import Plan
 from agentnb.spec.secrets import is_secret_name, protect_environment, redact
 from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Workflow
+from agentnb.tables.reading import split_options
 
 
 def to_json(plan: Plan, outside: Mapping[str, Any], folder: Path | None = None) -> str:
     """The text of a file in `folder`. Small `outside` values that serve as inputs become variables."""
     protect_environment()
     workflow = plan.workflow
-    if loops := [problem for problem in _problems(plan) if "include itself" in problem]:
-        raise GraphError(*loops)
+    if endless := [each for each in _problems(plan) if "include itself" in each or "past the limit" in each]:
+        raise GraphError(*endless)
     carried = {name: Variable({"default": value}) for name, value in outside.items() if _is_small(name, value)}
     workflow = replace(workflow, variables={**workflow.variables, **carried})
-    home = workflow.path("")
-    # Paths stay as they were written. They need a `folder` only if they would not be found from the file.
-    moved = folder is not None and any(
-        workflow.path(file).exists() and not (folder / file).exists() for file in _files(plan)
-    )
-    export = Export(relative=lambda other: _relative(other, home))
+    export = Export(place=_place, folder=folder or workflow.path(""))
     data = native.dump(workflow, export)
     if export.missing:
         raise GraphError(*(f"{each}." for each in export.missing))
     header = {key: data.pop(key) for key in ("format", "name", "goal")}
-    if moved and folder:
-        header["folder"] = _relative(home, folder)
     variables = workflow.variables
     if needed := [n for n, each in plan.inputs.items() if each.required_by and variables.get(n, Variable()).required]:
         header["inputs"] = needed
@@ -58,16 +54,18 @@ def _problems(plan: Plan) -> Iterator[str]:
         yield from _problems(inner)
 
 
-def _files(plan: Plan) -> Iterator[str]:
-    for part in (*plan.nodes.values(), *plan.workflow.resources):
-        yield from part.files()
-    for inner in plan.inner.values():
-        if inner.workflow.folder is None:
-            yield from _files(inner)
+def _place(workflow: Workflow, start: Path) -> str | None:
+    """Paths stay as they were written. They need a `folder` only if their files would not be found from `start`."""
+    home = workflow.path("")
+    files = (file for part in (*workflow.nodes.values(), *workflow.resources) for file in part.files())
+    if home != start and any(_is_found(file, home) and not _is_found(file, start) for file in files):
+        return Path(os.path.relpath(home.resolve(), start.resolve())).as_posix()
+    return None
 
 
-def _relative(path: Path, start: Path) -> str:
-    return Path(os.path.relpath(path, start)).as_posix()
+def _is_found(written: str, folder: Path) -> bool:
+    pattern = re.sub(r"\{\{.*?\}\}", "*", str(split_options(written)[0]))
+    return (folder / pattern).exists() or any(glob.iglob(pattern, root_dir=folder))
 
 
 def _is_small(name: str, value: Any) -> bool:
@@ -82,7 +80,9 @@ def _is_small(name: str, value: Any) -> bool:
 
 def to_definition(workflow: Workflow) -> dict[str, Any]:
     """As much of `workflow` as can be written, for the store. Nothing here may keep a run from starting."""
-    export = Export(relative=str)
+    export = Export(
+        place=lambda each, start: None if each.path("") == start else str(each.path("")), folder=workflow.path("")
+    )
     data = native.dump(workflow, export)
     return {"workflow": data, "folder": str(workflow.path("")), "missing": export.missing}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -32,26 +33,31 @@ RESOURCES = {
 class File(Definition):
     """An agentnb workflow."""
 
-    format: str = Field(FORMAT, description="The format and its version.")
+    format: str = Field(default=FORMAT, description="The format and its version.")
     name: str = "workflow"
     goal: str = ""
     model: ModelField = None
-    concurrency: PositiveInt | None = Field(None, description="How many nodes may run at once.")
-    folder: str | None = Field(None, description="Where paths start, relative to this file.")
-    inputs: list[str] = Field([], description="What a caller must supply. For information only.")
-    variables: dict[str, Any] = Field({}, description="By name: a default, or a JSON Schema.")
+    concurrency: PositiveInt | None = Field(default=None, description="How many nodes may run at once.")
+    folder: str | None = Field(default=None, description="Where paths start, relative to this file.")
+    inputs: list[str] = Field(default=[], description="What a caller must supply. For information only.")
+    variables: dict[str, Any] = Field(default={}, description="By name: a default, or a JSON Schema.")
     agents: list[dict[str, Any]] = []
     tags: list[dict[str, Any]] = []
     memories: list[dict[str, Any]] = []
     nodes: list[dict[str, Any]]
     edges: list[dict[str, Any]] = []
-    pins: dict[str, list[dict[str, Any]]] = Field({}, description="By node: `inputs` and the `value` pinned to them.")
+    pins: dict[str, list[dict[str, Any]]] = Field(
+        default={}, description="By node: `inputs` and the `value` pinned to them."
+    )
 
 
 def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
     """`workflow` as JSON data. What cannot be written is added to `export.missing`."""
     export.dump_workflow = _dump_child
     data: dict[str, Any] = {"format": FORMAT, "name": workflow.name, "goal": workflow.goal}
+    outer = export.folder
+    if outer and export.place and (folder := export.place(workflow, outer)):
+        data["folder"], export.folder = folder, workflow.path("")
     if workflow.model:
         data["model"] = _short(workflow.model.dump(export))
     if workflow.concurrency:
@@ -69,6 +75,7 @@ def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
             node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins]
             for node, pins in workflow.pins.items()
         }
+    export.folder = outer
     return data
 
 
@@ -78,8 +85,6 @@ def _dump_child(workflow: Workflow, export: Export) -> dict[str, Any]:
     export.open.append(workflow.identity)
     data = dump(workflow, export)
     export.open.pop()
-    if workflow.folder and export.relative:
-        data["folder"] = export.relative(workflow.folder)
     return data
 
 
@@ -119,7 +124,7 @@ def parse(data: Any, origin: Origin) -> Workflow:
     if not isinstance(data, dict):
         raise GraphError(f"Expected an object with 'nodes', not {brief(json.dumps(data, default=str), 40)}.")
     if (version := data.get("format", FORMAT)) != FORMAT:
-        newer = str(version).startswith("agentnb/")
+        newer = re.match(r"agentnb/[1-9]", str(version))
         raise GraphError(
             f"The format is {version!r}, and this agentnb reads {FORMAT!r}." + (" Upgrade agentnb." if newer else "")
         )
@@ -140,8 +145,8 @@ def parse(data: Any, origin: Origin) -> Workflow:
                 yield key, read(item)
             except GraphError as error:
                 problems.extend(f"{field}[{key!r}]: {problem}" for problem in error.problems)
-            except (ValueError, TypeError, LookupError) as error:
-                problems.append(f"{field}[{key!r}] cannot be read: {error}.")
+            except Exception as error:  # A tagged value is handed to its own library, which may raise anything.
+                problems.append(f"{field}[{key!r}] cannot be read: {brief(error)}.")
 
     def named(field: str, read: Callable[[Any], Any]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -150,12 +155,16 @@ def parse(data: Any, origin: Origin) -> Workflow:
                 problems.append(f"{field}[{index}]: the name {part.name!r} is used twice. Rename one.")
         return found
 
+    edges: dict[tuple[str, str], Edge] = {}
+    for index, edge in each("edges", dict(enumerate(file.edges)), lambda fields: Edge(**fields)):
+        if edges.setdefault((edge.source, edge.target), edge) is not edge:
+            problems.append(f"edges[{index}]: {edge.source!r} is connected to {edge.target!r} twice. Keep one edge.")
     workflow = Workflow(
         file.name,
         file.goal,
         variables=dict(each("variables", file.variables, lambda given: Variable.of(codec.decode(given)))),
         nodes=named("nodes", lambda fields: parse_node(fields, origin)),
-        edges={(e.source, e.target): e for _, e in each("edges", dict(enumerate(file.edges)), lambda f: Edge(**f))},
+        edges=edges,
         agents=named("agents", lambda fields: _parse_resource("agents", fields)),
         tags=named("tags", lambda fields: _parse_resource("tags", fields)),
         memories=named("memories", lambda fields: _parse_resource("memories", fields)),

@@ -61,7 +61,7 @@ class Code:
             name, source, missing = sources.carry(self.function)
             export.missing += missing
             source = source or self._stand_in(name)
-        return {"name": name, "source": source.splitlines()}
+        return {"name": name, "source": source.removesuffix("\n").split("\n")}
 
     def _stand_in(self, name: str) -> str:
         """Keeps the names that the function reads, so that a stored run can still be drawn and inspected."""

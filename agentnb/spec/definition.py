@@ -23,8 +23,10 @@ class Export:
     """The context of `Definition.dump`. Serializers add what they cannot write to `missing`."""
 
     dump_workflow: Callable[[Workflow, Export], dict[str, Any]] | None = None
-    relative: Callable[[Path], str] | None = None
-    """How to write a subgraph's own folder."""
+    place: Callable[[Workflow, Path], str | None] | None = None
+    """A workflow's `folder`, if its paths would otherwise start from the given folder and that will not do."""
+    folder: Path | None = None
+    """Where the paths of the workflow being written will start."""
     missing: list[str] = field(default_factory=list)
     open: list[object] = field(default_factory=list)
     """The identities of the subgraphs being written."""
@@ -67,7 +69,9 @@ class Definition(BaseModel):
     def dump(self, export: Export | None = None) -> dict[str, Any]:
         """The fields that differ from their defaults, as JSON data."""
         # A field with a serializer of its own would be written even at its default.
-        return self.model_dump(mode="json", exclude_defaults=True, exclude_unset=True, context=export)
+        fields = type(self).model_fields
+        changed = {name for name in self.model_fields_set if not _is(getattr(self, name), fields[name].default)}
+        return self.model_dump(mode="json", include=changed, exclude_defaults=True, context=export)
 
     @classmethod
     def decoded(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -76,6 +80,10 @@ class Definition(BaseModel):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         return ((name, value) for name, value in super().__repr_args__() if name in self.model_fields_set)
+
+
+def _is(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
 
 
 def _explain(error: ValidationError, kind: type[BaseModel]) -> Iterator[str]:

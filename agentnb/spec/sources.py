@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import builtins
+import dataclasses
 import datetime as dt
+import dis
 import functools
 import inspect
 import json
@@ -11,15 +14,20 @@ import linecache
 import re
 import sys
 import textwrap
+from collections.abc import Iterator
 from decimal import Decimal
+from enum import Enum
+from itertools import accumulate, islice
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from agentnb.spec import limits
+from pydantic import BaseModel
+
+from agentnb.spec import codec, limits
 from agentnb.spec.fingerprints import is_users, outside_names
 from agentnb.spec.secrets import is_secret_name, redact
-from agentnb.spec.values import SCALARS, is_table
+from agentnb.spec.values import SCALARS, is_instance, is_missing, is_series, is_table
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
@@ -35,6 +43,10 @@ class _Piece(NamedTuple):
     text: str
     header_names: tuple[str, ...]
     """What its decorators, defaults and annotations mention; for a class, all of it."""
+
+
+class _TooLarge(TypeError):
+    pass
 
 
 def carry(function: Any) -> Carried:
@@ -68,10 +80,13 @@ class Carrier:
         used = {each: namespace[each] for each in piece.header_names if each in namespace}
         if is_function:
             used |= outside_names(inner) | _defaults(inner, piece)
-            if not set(piece.header_names) <= used.keys() | vars(sys.modules["builtins"]).keys():
+            if not set(piece.header_names) <= used.keys() | vars(builtins).keys():
                 self.imports.add("from __future__ import annotations")
+            self._check_defined(_globals_of(inner.__code__), namespace)
         for each, item in used.items():
             self.bind(each, item)
+            if isinstance(item, ModuleType):
+                self.imports.update(_submodules(each, item, piece.text))
         text = piece.text
         if text.startswith(("lambda", "(lambda")):
             text = f"{name} = {text}"
@@ -79,19 +94,28 @@ class Carrier:
             text += f"\n\n{name} = {inner.__name__}"
         self.blocks.append(re.sub(r"(?m)^(\s+)nonlocal ", r"\1global ", text) if _closes(inner) else text)
 
+    def _check_defined(self, names: tuple[str, ...], namespace: dict[str, Any]) -> None:
+        for name in names:
+            if name == "display" and name not in namespace:  # IPython adds it to the builtins.
+                self.imports.add("from IPython.display import display")
+            elif name not in namespace and not hasattr(builtins, name):
+                self.missing.append(f"it uses {name!r}, which is not defined. Run the cell that defines it")
+
     def bind(self, name: str, value: Any) -> None:
         if name in self.bound:
             if self.bound[name] is not value:
                 self.missing.append(f"it uses two different values called {name!r}. Rename one")
             return
         self.bound[name] = value
-        if isinstance(value, ModuleType):
+        if name == "get_ipython":
+            self.missing.append("it uses a magic or a ! command, which only a notebook has. Write that in Python")
+        elif isinstance(value, ModuleType):
             self.imports.add(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
         elif piece := self._own_piece(value):
             self.define(name, value, piece)
         elif line := _import_of(name, value):
             self.imports.add(line)
-        elif isinstance(value, str) and ((is_secret_name(name) and len(value) > 15) or redact(value) != value):
+        elif _holds_secret(name, value):
             self.missing.append(f"{name!r} looks like a secret. Read it from os.environ inside the function")
         else:
             self._constant(name, value)
@@ -107,16 +131,19 @@ class Carrier:
     def _constant(self, name: str, value: Any) -> None:
         try:
             text = self.literal(value)
+            if len(text) > limits.CARRIED_CHARACTERS:
+                raise _TooLarge
+        except _TooLarge:
+            self.missing.append(f"it uses {name!r}, which is too large to carry. Make it a parameter")
         except (TypeError, RecursionError):
             self.missing.append(f"it uses {name!r}, a {type(value).__name__}. Create it inside the function")
-            return
-        if len(text) > limits.CARRIED_CHARACTERS:
-            self.missing.append(f"it uses {name!r}, which is too large to carry. Make it a parameter")
         else:
             self.blocks.append(f"{name} = {text}")
 
     def literal(self, value: Any) -> str:
         kind = type(value)
+        if _size(value) > limits.CARRIED_CHARACTERS:
+            raise _TooLarge
         if kind in SCALARS or kind is bytes:
             return f"float('{value}')" if kind is float and not abs(value) < float("inf") else repr(value)
         if kind is dict:
@@ -128,27 +155,113 @@ class Carrier:
         if kind is re.Pattern:
             return self._using("re", f"re.compile({value.pattern!r}, {value.flags})")
         if kind in (dt.date, dt.datetime, dt.time):
-            return self._using("datetime as _dt", f"_dt.{kind.__name__}.fromisoformat({value.isoformat()!r})")
+            text = self._using("datetime as _dt", f"_dt.{kind.__name__}.fromisoformat({value.isoformat()!r})")
+            zone = getattr(value.tzinfo, "key", None) if kind is dt.datetime else None
+            return self._using("zoneinfo", f"{text}.astimezone(zoneinfo.ZoneInfo({zone!r}))") if zone else text
         if kind is dt.timedelta:
-            return self._using("datetime as _dt", f"_dt.timedelta(seconds={value.total_seconds()})")
+            return self._using("datetime as _dt", f"_dt.timedelta{value.days, value.seconds, value.microseconds}")
         if kind is Decimal:
             return self._using("decimal", f"decimal.{value!r}")
         if isinstance(value, PurePath):
             return self._using("pathlib", f"pathlib.Path({value.as_posix()!r})")
-        if is_table(value) and value.size < limits.CARRIED_CHARACTERS:
-            data, index = value.to_dict("list"), value.index.tolist()
-            return self._using("pandas", f"pandas.DataFrame({self.literal(data)}, index={self.literal(index)})")
+        if kind is range:
+            return repr(value)
+        if kind.__module__.partition(".")[0] == "pandas" and not callable(value):
+            return self._of_pandas(value)
         if kind.__module__ == "numpy" and hasattr(value, "tolist"):
             array = f"numpy.array({self.literal(value.tolist())}, {json.dumps(str(value.dtype))})"
             return self._using("numpy", array if value.ndim else f"{array}[()]")
-        if (name := getattr(value, "__name__", "")).isidentifier() and callable(value):
+        if isinstance(value, Enum) and value.name in type(value).__members__:
+            return f"{self.literal(kind)}.{value.name}"
+        if isinstance(value, functools.partial):
+            parts = [*map(self.literal, (value.func, *value.args)), f"**{self.literal(value.keywords)}"]
+            return self._using("functools", f"functools.partial({', '.join(parts)})")
+        if (fields := _fields_of(value)) is not None:
+            return f"{self.literal(kind)}(**{self.literal(fields)})"
+        if (name := getattr(value, "__name__", "")).isidentifier() and callable(value) and not inspect.ismethod(value):
             self.bind(name, value)
             return str(name)
         raise TypeError
 
+    def _of_pandas(self, value: Any) -> str:
+        """Built from its parts, so that a table keeps its types and its index."""
+        if is_table(value) and value.columns.is_unique:
+            columns = ", ".join(f"{self.literal(name)}: {self._array(column)}" for name, column in value.items())
+            made = f"DataFrame({{{columns}}}, {self._index(value.index)})"
+        elif is_series(value):
+            made = f"Series({self._array(value)}, {self._index(value.index)}, name={self.literal(value.name)})"
+        elif is_missing(value):
+            made = str(value).strip("<>")
+        elif is_instance(value, "pandas", "Timestamp"):
+            made = f"Timestamp({value.isoformat()!r}, tz={getattr(value.tz, 'key', None)!r})"
+        elif is_instance(value, "pandas", "Timedelta"):
+            made = repr(value)
+        elif is_instance(value, "pandas", "Index"):
+            return self._using("pandas", self._index(value))
+        else:
+            raise TypeError
+        return self._using("pandas", f"pandas.{made}")
+
+    def _array(self, column: Any) -> str:
+        cells = self.literal(codec.cells_of(column))
+        if column.dtype != "category":
+            return f"pandas.array({cells}, {str(column.dtype)!r})"
+        return f"pandas.Categorical({cells}, {self._array(column.dtype.categories)}, {column.dtype.ordered})"
+
+    def _index(self, index: Any) -> str:
+        if index.nlevels > 1:
+            return (
+                f"pandas.MultiIndex.from_tuples({self.literal(index.tolist())}, names={self.literal([*index.names])})"
+            )
+        return f"pandas.Index({self._array(index)}, name={self.literal(index.name)})"
+
     def _using(self, module: str, text: str) -> str:
         self.imports.add(f"import {module}")
         return text
+
+
+def _size(value: Any) -> int:
+    if type(value) in (bytes, dict, list, tuple, set):
+        return len(value)
+    return value.size if is_table(value) or is_series(value) or is_instance(value, "numpy", "ndarray") else 0
+
+
+def _holds_secret(name: Any, value: Any, depth: int = 3) -> bool:
+    if isinstance(value, str):
+        named = isinstance(name, str) and (is_secret_name(name.replace("-", "_")) or name.lower() == "authorization")
+        return (named and len(value) > 15) or redact(value) != value
+    fields = value if isinstance(value, dict) else _fields_of(value) or {}
+    return depth > 0 and any(_holds_secret(key, item, depth - 1) for key, item in islice(fields.items(), 1000))
+
+
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    """The arguments that make a dataclass, a named tuple or a pydantic model again."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = dataclasses.fields(value)
+        remade = all(each.init for each in fields) and not hasattr(value, "__post_init__")
+        return {each.name: getattr(value, each.name) for each in fields} if remade else None
+    if isinstance(value, BaseModel):
+        given = (item for item in type(value).model_fields.items() if item[0] in value.model_fields_set)
+        return {field.alias or name: getattr(value, name) for name, field in given}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
+
+
+def _submodules(name: str, module: ModuleType, text: str) -> Iterator[str]:
+    """After `import xml.dom.minidom`, a function knows only `xml`, which alone does not bring the rest."""
+    for path in re.findall(rf"(?<![\w.]){name}\.([\w.]+)", text):
+        dotted = (f"{module.__name__}.{each}" for each in accumulate(path.split("."), "{}.{}".format))
+        # Under an alias, the import must not bind the package's own name as well.
+        yield from (f"import {each}" + " as _" * (name != module.__name__) for each in dotted if each in sys.modules)
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_of(code: CodeType, reads: tuple[str, ...] = ("LOAD_GLOBAL",)) -> tuple[str, ...]:
+    """The outside names that `code` and the functions in it read, and do not set themselves."""
+    steps = list(dis.get_instructions(code))
+    own = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    names = [step.argval for step in steps if step.opname in reads and step.argval not in own]
+    names += (name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_of(each, reads))
+    return tuple(dict.fromkeys(names))
 
 
 def _closes(value: Any) -> bool:
@@ -232,8 +345,15 @@ def _piece(node: _Definition, lines: list[str]) -> _Piece:
     if node.col_offset and not _same(body, node):  # Dedenting changed a multi-line string.
         body = ast.unparse(type(node)(**vars(node) | {"decorator_list": []}))
     text = "".join(f"@{ast.unparse(each)}\n" for each in decorators) + body
-    header = [node] if isinstance(node, ast.ClassDef) else [*decorators, node.args, *filter(None, [node.returns])]
-    return _Piece(text, _names(header))
+    if isinstance(node, ast.ClassDef):
+        try:  # Compiled, so that a method's own `df` is not taken for the notebook's.
+            code = compile(text, "<class>", "exec", dont_inherit=True)
+        except SyntaxError:  # It has a `nonlocal` of the function around it.
+            return _Piece(text, _names([node]))
+        return _Piece(
+            text, tuple(each for each in _globals_of(code, ("LOAD_GLOBAL", "LOAD_NAME")) if each != "__name__")
+        )
+    return _Piece(text, _names([*decorators, node.args, *filter(None, [node.returns])]))
 
 
 def _same(text: str, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:

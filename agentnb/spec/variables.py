@@ -15,6 +15,8 @@ _KEYWORDS = _ANNOTATIONS | {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("minItems", "maxItems", "uniqueItems", "anyOf", "oneOf", "allOf", "not", "$schema", "$defs", "$ref"),
 }
+# Keywords that are also ordinary keys of a default, as in {"format": "csv"}.
+_EVERYDAY = {"title", "format", "items", "examples", "pattern", "required"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Variable:
     def declared(self) -> Any:
         """The shortest form that `of` reads back."""
         plain = self.schema.keys() == {"default"} and not is_schema(self.default)
-        return self.default if plain else self.schema
+        if plain:
+            return self.default
+        return self.schema if is_schema(self.schema) else self.schema | {"description": ""}
 
     @property
     def required(self) -> bool:
@@ -65,6 +69,15 @@ def is_schema(declared: Any) -> bool:
     """Whether a dict is a schema rather than a default, such as `{"type": "refund", "limit": 3}`."""
     if not isinstance(declared, dict) or not declared:
         return False
-    if "type" in declared and declared["type"] in (*_JSON_TYPES.values(), "null"):
-        return True
-    return declared.keys() <= _KEYWORDS and declared.keys() not in ({"type"}, {"title"}, {"title", "description"})
+    types = declared.get("type")
+    if isinstance(types, str | list) and types:
+        named = [types] if isinstance(types, str) else types
+        if all(isinstance(name, str) and name in (*_JSON_TYPES.values(), "null") for name in named):
+            return True
+    if "type" in declared:  # Beside a default, this is a mistyped type, which `check_schema` names.
+        return "default" in declared and declared.keys() <= _KEYWORDS
+    return (
+        declared.keys() <= _KEYWORDS
+        and not declared.keys() <= _EVERYDAY
+        and declared.keys() != {"title", "description"}
+    )
