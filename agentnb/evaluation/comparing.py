@@ -124,15 +124,16 @@ class Comparison:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each run. `cost` prices reused replies too, so that the order of the runs does not matter."""
+        """A row for each run. `cost` prices reused replies too, and `seconds` adds up the calls, or else the rows."""
         records = []
         for cases, evaluation in zip(self._cases, (self.before, self.after), strict=True):
             scores = evaluation.scores if evaluation else {}
             record: dict[str, Any] = {name: scores[name] for name in ("accuracy", "macro_f1") if name in scores}
             record["failed"] = sum(bool(case.error) for case in cases.each)
-            results = cases.record.results.get(cases.path, {}).values()
-            if not any(result.origin == "reused" for result in results):
-                record |= usage(cases.calls()) | {"seconds": round(sum(result.seconds for result in results), 3)}
+            if not any(case.result.origin == "reused" for case in cases.each):
+                record |= usage(calls := cases.calls())
+                if not calls:
+                    record["seconds"] = round(sum(case.result.seconds for case in cases.each), 3)
             records.append(record)
         columns = [*dict.fromkeys([*records[0], "calls", "cached", "tokens", "cost", "seconds"])]
         return table_of(records, columns).astype({"cost": float, "seconds": float}).set_axis(["before", "after"])
@@ -211,7 +212,7 @@ class Comparison:
 
 
 def usage(calls: list[Call]) -> dict[str, Any]:
-    """What these calls take when none is reused. An unknown price or count stays unknown."""
+    """What these calls take when none is reused. What is unknown stays so, such as the time of a reused one."""
     prices = [call.price for call in calls]
     tokens = [count for call in calls for count in (call.input_tokens, call.output_tokens)]
     return {
@@ -219,6 +220,7 @@ def usage(calls: list[Call]) -> dict[str, Any]:
         "cached": sum(call.cached for call in calls),
         "tokens": None if None in tokens else sum(filter(None, tokens)),
         "cost": None if None in prices else float(sum(filter(None, prices))),
+        "seconds": None if any(call.cached for call in calls) else round(sum(call.seconds for call in calls), 3),
     }
 
 

@@ -45,6 +45,7 @@ vertical-align:top;white-space:pre-wrap;overflow-wrap:break-word;max-width:460px
 .anb-report.anb-report .matrix th:first-child{text-align:right}
 .anb-report.anb-report .code td:last-child{font:12px/1.6 ui-monospace,monospace;max-width:760px}
 .anb-report :is(ins,del){border-radius:3px;padding:0 2px}
+.anb-report b{font-weight:600}
 .anb-report ins{background:#2da44e40;text-decoration:none}
 .anb-report del{background:#e5534b38;text-decoration:line-through;text-decoration-color:#e5534b}
 """

@@ -28,7 +28,7 @@ def plot(table: pd.DataFrame, best: int) -> str:
     """Each variant is a numbered point with its interval. A line joins those that no cheaper one beats."""
     scored = table[table["accuracy"].notna()]
     known = (name for name in ("cost", "tokens") if scored[name].notna().all() and scored[name].any())
-    measure = next(known, "seconds")
+    measure = next(known, "calls")
     points = [_Point(*row) for row in scored[[measure, "accuracy", "low", "high"]].astype(float).itertuples()]
     across = _ticks(0, max(point.price for point in points) * 1.05 or 1)
     up = [tick for tick in _ticks(min(each.low for each in points), max(each.high for each in points)) if tick < 1.001]
@@ -39,8 +39,10 @@ def plot(table: pd.DataFrame, best: int) -> str:
     for tick in up:
         parts.append(_line(_LEFT, y(tick), _RIGHT, y(tick), "currentColor", opacity=0.12))
         parts.append(_label(f"{tick * 100:.4g}%", _LEFT - 8, y(tick) + 4, "end"))
+    decimals = max(-math.floor(math.log10(across[1])), 0)
+    decimals += measure == "cost" and decimals == 1
     for tick in across:
-        written = f"{tick:,.8f}".rstrip("0").rstrip(".")
+        written = f"{tick:,.{decimals}f}"
         parts.append(_line(x(tick), _BOTTOM, x(tick), _BOTTOM + 4, "currentColor", opacity=0.4))
         parts.append(_label(f"${written}" if measure == "cost" else written, x(tick), _BOTTOM + 18))
     parts.append(_line(_LEFT, _BOTTOM, _RIGHT, _BOTTOM, "currentColor", opacity=0.4))
@@ -48,11 +50,11 @@ def plot(table: pd.DataFrame, best: int) -> str:
     parts.append(tag("g", _label("accuracy", 0, 0), transform=f"translate(12 {(_TOP + _BOTTOM) / 2}) rotate(-90)"))
     path = " ".join(f"{x(point.price)},{y(point.accuracy)}" for point in frontier)
     parts.append(tag("polyline", points=path, fill="none", stroke=_FRONTIER, stroke_dasharray="4 4", opacity=0.7))
+    places = _apart([(x(point.price), y(point.accuracy)) for point in points])
     colours = [_BEST if each.variant == best else _FRONTIER if each in frontier else _OTHER for each in points]
-    for point, colour in zip(points, colours, strict=True):
-        parts.append(_line(x(point.price), y(point.low), x(point.price), y(point.high), colour, 0.45, width=2))
-    for point, colour in sorted(zip(points, colours, strict=True), key=lambda each: each[0].variant == best):
-        parts.append(_dot(point, x(point.price), y(point.accuracy), colour))
+    for point, (at, _), colour in zip(points, places, colours, strict=True):
+        parts.append(_line(at, y(point.low), at, y(point.high), colour, 0.45, width=2))
+    parts += (_dot(point, *place, colour) for point, place, colour in zip(points, places, colours, strict=True))
     size = {"width": _WIDTH, "viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "style": "max-width:100%"}
     font = {"font_family": "system-ui,sans-serif", "font_size": 11}
     about = {"xmlns": "http://www.w3.org/2000/svg", "role": "img", "aria_label": f"Accuracy against {measure}"}
@@ -65,6 +67,16 @@ def _frontier(points: list[_Point]) -> list[_Point]:
         if not kept or point.accuracy > kept[-1].accuracy:
             kept.append(point)
     return kept
+
+
+def _apart(places: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Dots that would hide each other's numbers step to the left."""
+    taken: list[tuple[float, float]] = []
+    for x, y in places:
+        while any(math.dist((x, y), other) < 13 for other in taken):
+            x -= 5
+        taken.append((x, y))
+    return taken
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -110,10 +110,11 @@ def of_comparison(comparison: Comparison) -> str:
     columns = _about(new)
     if (after := comparison.after) and after._answers:
         columns["expected"] = lambda row: cell(after._expected(row))
-    columns["before → after"] = lambda row: _difference(old, new, row)
+    broken, fixed = (comparison._moved(-1), comparison._moved(1)) if after else ([], [])
+    tones = dict.fromkeys(broken, "bad") | dict.fromkeys(fixed, "good")
+    columns["before → after"] = lambda row: _difference(old, new, row, tones.get(row, ""))
     rest, groups = comparison._changed, []
-    if comparison.after:
-        broken, fixed = comparison._moved(-1), comparison._moved(1)
+    if after:
         groups = [_listed("Broken", broken, columns, ".broken"), _listed("Fixed", fixed, columns, ".fixed")]
         rest = sorted({*rest} - {*broken, *fixed})
     edits = [
@@ -140,10 +141,13 @@ def _changes(comparison: Comparison) -> Iterator[Html]:
 
     def change(name: str, form: Callable[[Any], str]) -> Html:
         one, two = ("unknown" if side[name] is None else form(side[name]) for side in (before, after))
-        return joined([quiet(f"{one} → "), two])
+        return joined([one] if one == two == "unknown" else [quiet(f"{one} → "), two])
 
     def ratio(name: str) -> str:
-        return f"{after[name] / before[name] - 1:+.0%}" if before[name] and after[name] is not None else ""
+        if not before[name] or after[name] is None:
+            return ""
+        growth = round(after[name] / before[name] - 1, 2)
+        return f"{growth:+.0%}" if growth else "no change"
 
     if comparison.after:
         fixed, broken = len(comparison._moved(1)), len(comparison._moved(-1))
@@ -156,15 +160,14 @@ def _changes(comparison: Comparison) -> Iterator[Html]:
         yield figure("Failed", change("failed", "{:,}".format))
     if before.calls or after.calls:
         if before.cost or after.cost or None in (before.cost, after.cost):
-            yield figure(
-                "Cost", "unknown" if before.cost is after.cost is None else change("cost", dollars), ratio("cost")
-            )
+            yield figure("Cost", change("cost", dollars), ratio("cost"))
         yield figure("Tokens", change("tokens", "{:,}".format), ratio("tokens"))
-    reused = " and ".join(side for side, row in (("before", before), ("after", after)) if row.cached)
-    yield figure("Time", change("seconds", _seconds), f"replies reused {reused}" if reused else ratio("seconds"))
+    label = "Model time" if before.calls or after.calls else "Time"
+    unknown = "some replies were reused" if before.cached or after.cached else ""
+    yield figure(label, change("seconds", _seconds), ratio("seconds") or unknown)
 
 
-def _difference(old: Cases, new: Cases, row: int) -> Html:
+def _difference(old: Cases, new: Cases, row: int, tone: str) -> Html:
     one, two = old.outputs(old.each[row]), new.outputs(new.each[row])
     if not (old.each[row].completed and new.each[row].completed):
         sides = [_outcome(cases.each[row]) or cell(unwrapped(cases.outputs(cases.each[row]))) for cases in (old, new)]
@@ -173,9 +176,9 @@ def _difference(old: Cases, new: Cases, row: int) -> Html:
     for name in names:
         before, after = text_of(one.get(name)), text_of(two.get(name))
         if before != after:
-            # A label reads better whole than word by word.
+            # A label reads better whole, and there green and red should mean right and wrong.
             short = before and after and max(len(before), len(after)) <= 30
-            shown = joined([tag("del", before), " ", tag("ins", after)]) if short else word_diff(before, after)
+            shown = joined([quiet(f"{before} → "), tag("b", after, kind=tone)]) if short else word_diff(before, after)
             lines += ["\n" * bool(lines), quiet(f"{name}: ") if len(names) > 1 else "", shown]
     return joined(lines)
 
@@ -197,11 +200,11 @@ def of_sweep(sweep: Sweep) -> str:
         numbers = [quiet("unknown") if row[name] is None else forms[name](row[name]) for name in names]
         if row.get("accuracy") is not None:
             accuracy = tag("b", numbers[0], kind="good") if number == best else numbers[0]
-            numbers[0] = joined([accuracy, quiet(f"  {row.low:.0%} to {row.high:.0%}")])
+            numbers[0] = joined([accuracy, quiet(f"\u2003{row.low:.0%} to {row.high:.0%}")])
         if row.cached:
             numbers[-1] = quiet("reused")
         lines.append([number, *(shown[key][number] for key in sweep._keys), *numbers])
-    header = [name.replace("macro_f1", "macro F1").replace("seconds", "time") for name in names]
+    header = [name.replace("macro_f1", "macro F1").replace("seconds", "model time") for name in names]
     errors = [
         f"Variant {number} did not finish. {cell(row.error)}" for number, row in enumerate(rows) if row.get("error")
     ]
@@ -222,7 +225,7 @@ def _told_apart(texts: list[str]) -> list[str]:
         (at for at, letters in enumerate(zip(*texts, strict=False)) if len({*letters}) > 1), min(map(len, texts))
     )
     start = texts[0].rfind(" ", 0, same - 20) + 1 if same > 60 and len({*texts}) > 1 else 0
-    return [cell("…" * bool(start) + " ".join(text[start:].split()), 110) or "none" for text in texts]
+    return [cell("…" * bool(start) + " ".join(text[start:].split()), 110) for text in texts]
 
 
 def of_consistency(consistency: Consistency) -> str:

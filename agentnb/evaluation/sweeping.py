@@ -136,7 +136,9 @@ def sweep(
         rows.append(variant.labels | outcome)
     doubts = [doubt for each in evaluations if each for doubt in each._doubts]
     warn_of(doubts + [f"Variant {n} has no score. {row['error']}" for n, row in enumerate(rows) if "error" in row][:1])
-    table = table_of(rows, [*keys, *["accuracy", "low", "high"] * bool(scoring)]).astype({"cost": float})
+    table = table_of(rows, [*keys, *["accuracy", "low", "high"] * bool(scoring)]).astype(
+        {"cost": float, "seconds": float}
+    )
     spent = Totals.of(call for record in records for call in record.calls).spent
     return Sweep(node, table, runs, evaluations, spent, keys)
 
@@ -162,7 +164,7 @@ def _label(value: Any) -> Any:
         return ", ".join([value.name, *(f"{k}={v}" for k, v in value.request().items() if k != "model")])
     if is_table(value) or (isinstance(value, list) and any(isinstance(each, dict) for each in value)):
         return f"{len(value):,} rows"
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str | int | float):
         return value
     return getattr(value, "__name__", None) or brief(value)
 
@@ -224,7 +226,7 @@ def _shared(every: list[_Variant], varied: set[str], node: str) -> set[str]:
 
 def _outcome(runner: Runner, node: str, scoring: Scoring) -> tuple[Evaluation | None, dict[str, Any]]:
     record = runner.record
-    cost = usage([call for call in record.calls if still_counts(record, call)]) | {"seconds": round(record.seconds, 3)}
+    cost = usage([call for call in record.calls if still_counts(record, call)])
     try:
         cases = Cases(runner.plan, record, node)
     except Unfinished as error:
