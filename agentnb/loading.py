@@ -24,6 +24,8 @@ def load(path: str | PathLike[str], trust: bool = False, *, tools: Tools | None 
     its folder. `tools` supplies, by name, the tools that an EvoAgentX file mentions.
     """
     file = Path(path).expanduser().absolute()
+    if file.is_dir():
+        raise GraphError(f"{path} is a folder. Name a workflow file inside it.")
     if not file.is_file():
         near = suggest(file.name, (each.name for each in file.parent.glob("*") if each.suffix == file.suffix))
         raise GraphError(f"There is no file {path}.{near}")
@@ -37,20 +39,36 @@ def load(path: str | PathLike[str], trust: bool = False, *, tools: Tools | None 
 
 def from_data(data: Any, file: Path | None, trust: bool, tools: Tools | None = None) -> Graph:
     """A graph from a parsed document. `file` is where it came from; a notebook cell has none."""
-    if native.is_native(data):
+    format = _format_of(data)
+    if tools and format != "evoagentx":
+        raise GraphError("tools= is for EvoAgentX files, which name their tools. This file is not one.")
+    if format == "agentnb":
         named = data if file is None else {"name": file.name.partition(".")[0]} | data
         return Graph.of(native.parse(named, native.Origin(file and file.parent, trust, load_workflow)))
-    if isinstance(data, dict) and ("class_name" in data or {"goal", "nodes"} <= data.keys() or _has_prompts(data)):
-        dialect = "evoagentx"
-    elif isinstance(data, list) or (isinstance(data, dict) and data.keys() & {"tasks", "steps"}):
-        dialect = "oxy"
-    else:
-        raise GraphError("This is not a workflow: expected 'nodes' (agentnb, EvoAgentX) or 'tasks' (Oxy) at the top.")
-    graph: Graph = import_module(f"agentnb.dialects.{dialect}").from_data(data, file, trust, tools or {})
+    graph: Graph = import_module(f"agentnb.dialects.{format}").from_data(data, file, trust, tools or {})
     return graph
 
 
-def _has_prompts(data: dict[str, Any]) -> bool:
-    """Whether these are EvoAgentX's tasks, which unlike Oxy's have no `type`."""
-    tasks = data.get("tasks")
-    return "goal" in data and isinstance(tasks, list) and not any(isinstance(t, dict) and "type" in t for t in tasks)
+def _format_of(data: Any) -> str:
+    """By marks that a file keeps when it has mistakes, so that its own reader can name them."""
+    if data is None:
+        raise GraphError("It is empty.")
+    keys = data.keys() if isinstance(data, dict) else set()
+    if native.is_native(data):
+        return "agentnb"
+    if "class_name" in keys or _any_has(data, "nodes", {"class_name", "agents", "inputs", "action_graph"}):
+        return "evoagentx"
+    if "nodes" in keys:
+        return "agentnb"
+    if "goal" in keys and "tasks" in keys and not _any_has(data, "tasks", {"type"}):
+        return "evoagentx"
+    if isinstance(data, list) or keys & {"tasks", "steps"}:
+        return "oxy"
+    if "nbformat" in keys:
+        raise GraphError("This is a notebook. Export its graph with `%workflow export FILE`, and load that file.")
+    raise GraphError("This is not a workflow: expected 'nodes' (agentnb, EvoAgentX) or 'tasks' (Oxy) at the top.")
+
+
+def _any_has(data: Any, field: str, marks: set[str]) -> bool:
+    items = data.get(field) if isinstance(data, dict) else None
+    return isinstance(items, list) and any(isinstance(item, dict) and item.keys() & marks for item in items)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import Field, field_validator
 
@@ -11,7 +11,7 @@ from agentnb.asking import Work, aperform, perform
 from agentnb.dialects.evoagentx.actions import Ready
 from agentnb.dialects.evoagentx.llms import echo, model_of
 from agentnb.dialects.evoagentx.modules import Invalid, Module, Parameter, plain, without
-from agentnb.dialects.evoagentx.parsing import TITLE_FORMAT, ActionOutput, LLMOutputParser, parse_function
+from agentnb.dialects.evoagentx.parsing import TITLE_FORMAT, ActionOutput, LLMOutputParser, Mode, parse_function
 from agentnb.dialects.evoagentx.ports import Port
 from agentnb.dialects.evoagentx.prompts import PromptTemplate, mentions
 from agentnb.dialects.evoagentx.roles import Role
@@ -75,6 +75,10 @@ class CustomizeAgent(Module):
             raise MissingInput(
                 f"The prompt of {self.name!r} leaves out its input {listing(absent)}. Add {{{absent[0]}}}."
             )
+        if self.parse_mode not in get_args(Mode):
+            raise Invalid(f"There is no parse_mode {self.parse_mode!r}.{suggest(self.parse_mode, get_args(Mode))}")
+        if self.parse_mode == "custom" and not self.parse_func:
+            raise Invalid(f"The parse_mode of {self.name!r} is 'custom', so it needs a parse_func.")
         self.to_role()
 
     @field_validator("prompt_template", mode="before")

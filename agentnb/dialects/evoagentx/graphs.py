@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from agentnb.dialects.evoagentx import files
 from agentnb.dialects.evoagentx.agents import AgentManager, CustomizeAgent, agent_of
@@ -15,7 +15,8 @@ from agentnb.dialects.evoagentx.layout import Layout, Pair
 from agentnb.dialects.evoagentx.modules import FilePath, Invalid, Parameter, Saved, plain, without
 from agentnb.dialects.evoagentx.tasks import WorkFlowEdge, WorkFlowNode
 from agentnb.dialects.evoagentx.tools import toolbox
-from agentnb.graph import Graph, Nodes
+from agentnb.formats import native
+from agentnb.graph import Graph, Nodes, load_workflow
 from agentnb.run import Run
 from agentnb.spec.errors import listing, suggest
 from agentnb.spec.node import Node
@@ -24,6 +25,8 @@ from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Edge
 
 GOAL = "goal"
+PASSES = 4
+"""The first, and the three repeats that EvoAgentX asks its model to keep to."""
 
 
 class WorkFlowGraph(Graph, Saved):
@@ -39,7 +42,7 @@ class WorkFlowGraph(Graph, Saved):
         *,
         name: str | None = None,
         tools: Any = None,
-        max_iterations: int = 4,
+        max_iterations: int = PASSES,
         **extra: Any,
     ) -> None:
         super().__init__(name or "_".join(re.findall(r"\w+", goal.lower())[:6]) or "workflow", goal, concurrency=1)
@@ -127,7 +130,7 @@ class WorkFlowGraph(Graph, Saved):
         self._tasks, self._declared, self._made_nodes, self._made_edges = tasks, declared, layout.tasks, edges
         self.workflow = replace(workflow, nodes=nodes, edges=edges | connected, variables=variables)
 
-    def bind(self, manager: AgentManager | None, max_steps: int) -> None:
+    def _bind(self, manager: AgentManager | None, max_steps: int) -> None:
         """Translate the tasks as they are now, with these agents."""
         if manager:
             self._agents = {agent.name: agent for agent in manager.agents}
@@ -287,7 +290,7 @@ class WorkFlowGraph(Graph, Saved):
         return without(plain(self.extra) | data | self._bound(), ignore)
 
     def _bound(self) -> dict[str, int]:
-        return {} if self.max_iterations == 4 else {"max_iterations": self.max_iterations}
+        return {} if self.max_iterations == PASSES else {"max_iterations": self.max_iterations}
 
     def _whole_tasks(self) -> list[WorkFlowNode]:
         if foreign := [node.name for node in self.nodes if isinstance(node, Node)]:
@@ -307,6 +310,11 @@ class WorkFlowGraph(Graph, Saved):
         """Either graph class, by `class_name`. `tools=` supplies tools, and `llm_config=` every model."""
         if not isinstance(data, Mapping):
             raise Invalid(f"Expected an object with 'goal' and 'nodes' or 'tasks', not a {type(data).__name__}.")
+        if native.is_native(data):  # What `to_json` gave.
+            ours: Any = WorkFlowGraph(**given)
+            ours.workflow = native.parse(data, native.Origin(file and file.absolute().parent, trust, load_workflow))
+            ours._declared = {pair: edge.priority for pair, edge in ours.workflow.edges.items()}
+            return cast(Self, ours)
         usual = "SequentialWorkFlowGraph" if "tasks" in data and "nodes" not in data else "WorkFlowGraph"
         kind: Any = WorkFlowGraph.named(data.get("class_name") or usual)
         reader = files.Reader(file, trust, given.pop("llm_config", None))

@@ -24,6 +24,8 @@ def register_parse_function(function: F) -> F:
 
 
 def parse_function(given: Callable[..., Any] | str) -> Callable[..., Any]:
+    if not isinstance(given, str) and not callable(given):
+        raise Invalid(f"parse_func is a function or a registered one's name, not a {type(given).__name__}.")
     if isinstance(given, str) and given not in _registered:
         raise UnknownName(
             f"parse_func names {given!r}, which is not registered.{suggest(given, _registered)} "

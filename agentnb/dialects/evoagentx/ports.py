@@ -95,9 +95,9 @@ def unfenced(text: str) -> str:
 def _items(text: str) -> list[Any]:
     # Only a list that stands by itself: "[1]" inside a sentence is a citation.
     for candidate in (*reversed(_FENCE.findall(text)), text):
-        if candidate.strip().startswith("[") and candidate.strip().endswith("]"):
-            if isinstance(found := next(fragments(candidate), None), list):
-                return found
+        alone = re.fullmatch(r"\s*\[.*\]\s*", candidate, re.DOTALL)
+        if alone and isinstance(found := next(fragments(candidate), None), list):
+            return found
     parts = _BULLET.split(text) if _BULLET.search(text) else text.split("\n" if "\n" in text else ",")
     return [part.strip() for part in parts if part.strip()]
 

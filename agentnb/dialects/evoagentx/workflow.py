@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +16,7 @@ from agentnb.dialects.evoagentx.prompts import as_text
 from agentnb.run import Run
 from agentnb.spec.errors import AgentnbError, GraphError, RunFailed
 from agentnb.spec.record import NodeStatus, RunStatus
+from agentnb.spec.values import isolate
 
 
 @dataclass
@@ -68,11 +68,11 @@ class WorkFlow:
             raise Invalid(f"graph is a WorkFlowGraph, not a {type(graph).__name__}. A plain Graph has its own run().")
         self.graph, self.llm, self.agent_manager = graph, llm, agent_manager
         self.max_execution_steps = max_execution_steps
-        self._run: Run | None = None
+        self.environment = Environment()
         self._bind()
 
     def _bind(self) -> None:
-        self.graph.bind(self.agent_manager, self.max_execution_steps)
+        self.graph._bind(self.agent_manager, self.max_execution_steps)
         if self.llm is not None:
             self.graph.model = model_of(self.llm)
 
@@ -80,78 +80,71 @@ class WorkFlow:
         self, inputs: Mapping[str, Any] | None = None, extract_output: bool = False, **options: Any
     ) -> WorkflowResult:
         """Run the graph, with the options of `Graph.run`. A failure is in the result, and is not raised."""
+        run = None
         try:
-            with contextlib.suppress(RunFailed):
-                self.graph.run(self._begin(inputs), **options)
-            result = self._result()
+            try:
+                run = self.graph.run(self._begin(inputs), **options)
+            except RunFailed as failure:
+                run = failure.run
+            result = self._result(run, inputs)
             if extract_output and result.status == "success":
                 result.result = OpenAILLM(self.graph.model).generate(self._summary_prompt(result)).content
         except AgentnbError as error:
-            return self._failure(error)
+            return WorkflowResult("failed", None, str(error), str(error), run)
         return result
 
     async def async_execute(
         self, inputs: Mapping[str, Any] | None = None, extract_output: bool = False, **options: Any
     ) -> WorkflowResult:
+        run = None
         try:
+            run = self.graph.start(self._begin(inputs), **options)
             with contextlib.suppress(RunFailed):
-                await self.graph.arun(self._begin(inputs), **options)
-            result = self._result()
+                await run
+            result = self._result(run, inputs)
             if extract_output and result.status == "success":
                 result.result = (await OpenAILLM(self.graph.model).async_generate(self._summary_prompt(result))).content
         except AgentnbError as error:
-            return self._failure(error)
+            return WorkflowResult("failed", None, str(error), str(error), run)
         return result
 
     def _begin(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """The inputs that some node reads. The manager and the tasks may have changed, so they are bound again."""
-        self._run, self._given = None, dict(inputs or {})
+        self.environment = Environment()
         self._bind()
         variables = self.graph.workflow.variables
-        given = {safe(name): value for name, value in self._given.items()}
+        given = {safe(name): value for name, value in (inputs or {}).items()}
         read = {name: value for name, value in given.items() if name in self.graph.plan.inputs or name in variables}
         # Passed, so that a notebook's own `goal` causes no warning.
         return {GOAL: variables[GOAL].default} | read if GOAL in variables and not variables[GOAL].required else read
 
-    def _failure(self, error: AgentnbError) -> WorkflowResult:
-        return WorkflowResult("failed", None, str(error), str(error), self._run)
-
-    def _result(self) -> WorkflowResult:
-        run = self._run = self.graph.last_run
-        assert run is not None
+    def _result(self, run: Run, inputs: Mapping[str, Any] | None) -> WorkflowResult:
+        self.environment = self._environment(run, inputs or {})
         for call in run._record.calls:
             echo(getattr(self.llm, "config", self.llm), call.reply)
         if run.status is not RunStatus.COMPLETED:
             status = "paused" if run.status is RunStatus.PAUSED else "failed"
             reason = run.reason or f"The run was {run.status}."
             return WorkflowResult(status, None, reason, reason.partition("\n")[0], run)
-        plan = self.graph.plan
+        plan, data = run._plan, self.environment.execution_data
         names = [each.name for each in self.graph.workflow_outputs]
         names += [name for name in plan.ends if not isinstance(plan.nodes[name], Task)]
-        data = self.environment.execution_data
         if absent := [name for name in names if safe(name) not in run and name not in data]:
             raise GraphError(f"workflow_outputs names {absent[0]!r}, which no node gives.")
         return WorkflowResult("success", {n: run[safe(n)] if safe(n) in run else data[n] for n in names}, run=run)
 
-    def _summary_prompt(self, result: WorkflowResult) -> str:
-        outputs = json.dumps(result.result, indent=2, ensure_ascii=False, default=str)
-        return (
-            f"A workflow had this goal:\n{self.graph.goal}\n\nThese are its outputs:\n{outputs}\n\n"
-            "Write the answer to the goal from them. Keep code and figures whole, and add nothing of your own."
-        )
-
-    @property
-    def environment(self) -> Environment:
-        run = self._run
-        if run is None:
-            return Environment()
-        nodes, found = run._plan.nodes, Environment(dict(run._record.inputs) | self._given)
+    def _environment(self, run: Run, inputs: Mapping[str, Any]) -> Environment:
+        nodes, found = run._plan.nodes, Environment({**run._record.inputs, **inputs})
         done = [(at.node, result) for at, row, result in run._record.everything() if row is None and at.node in nodes]
         for name, result in sorted(done, key=lambda each: each[1].started):
             if result.status is NodeStatus.COMPLETED:
-                found.task_execution_history.append(
-                    self.graph.get_node(name).name if name in self.graph.nodes else name
-                )
+                found.task_execution_history.append(self.graph._shown(name))
                 is_task = isinstance(nodes[name], Task) and isinstance(result.value, dict)
-                found.execution_data |= without(result.value, [NEXT]) if is_task else {name: result.value}
+                found.execution_data |= isolate(without(result.value, [NEXT]) if is_task else {name: result.value})
         return found
+
+    def _summary_prompt(self, result: WorkflowResult) -> str:
+        return (
+            f"A workflow had this goal:\n{self.graph.goal}\n\nThese are its outputs:\n{as_text(result.result)}\n\n"
+            "Write the answer to the goal from them. Keep code and figures whole, and add nothing of your own."
+        )

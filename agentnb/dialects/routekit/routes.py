@@ -1,0 +1,60 @@
+"""Choosing the edge to leave a node by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from agentnb.spec.definition import Definition
+from agentnb.spec.errors import GraphError, NodeError, brief, listing
+from agentnb.spec.templates import expression
+
+_OPERATOR = re.compile(r"[<>=|]|\w[(\[]| is (not )?(defined|none)")
+_HELPERS = {"len": len, "int": int, "float": float, "str": str}
+
+
+class Route(Definition):
+    target: str = Field(description="The id of the next node.")
+    condition: str | None = Field(None, description="A label, or an expression over the state.")
+
+
+def by_decision(routes: Sequence[Route], decision: Any) -> str | None:
+    """After a CONDITION node: the edge with this label, or else the one to this id."""
+    text = str(getattr(decision, "value", decision))
+    matching = [*(r for r in routes if r.condition == text), *(r for r in routes if r.target == text)]
+    if routes and not matching:
+        choices = dict.fromkeys(name for route in routes for name in (route.condition, route.target) if name)
+        raise NodeError(
+            f"Its condition returned {brief(repr(decision), 60)}, which is neither the label nor the target of one "
+            f"of its edges. It may return {listing(choices)}."
+        )
+    return matching[0].target if matching else None
+
+
+def by_state(routes: Sequence[Route], output: Any, state: Mapping[str, Any]) -> str | None:
+    """After any other node: the first edge whose condition holds, or else the first without one."""
+    taken = (route for route in routes if route.condition and _holds(route.condition, output, state))
+    route = next(taken, None) or next((route for route in routes if not route.condition), None)
+    return route.target if route else None
+
+
+def _holds(condition: str, output: Any, state: Mapping[str, Any]) -> bool:
+    if _label(condition) == _label(output):
+        return True
+    values = {**_HELPERS, "state": dict(state), **state}
+    try:
+        test = expression(condition)
+        # Words that name nothing in the state, such as "not ok", are a label that did not match.
+        if _OPERATOR.search(condition) or (test.names and values.keys() >= set(test.names)):
+            return test.holds(values)
+    except (GraphError, NodeError) as error:
+        if _OPERATOR.search(condition) or isinstance(error, NodeError):
+            raise NodeError(f"In the condition {condition!r}: {error}") from None
+    return False
+
+
+def _label(value: Any) -> str:
+    return str(value).strip(" \n\t.!\"'`*").casefold()
