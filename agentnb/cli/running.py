@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,9 @@ def _print_value(value: Any) -> None:
     if isinstance(value, str):
         write(value)
     elif is_table(value):
-        write(value.to_string(index=any(value.index.names), max_rows=60, max_colwidth=80, show_dimensions="truncate"))
+        rows, width = (60, 80) if sys.stdout.isatty() else (None, None)
+        index, is_cut = any(value.index.names), len(value) > (rows or len(value))
+        write(value.to_string(index=index, max_rows=rows, max_colwidth=width, show_dimensions=is_cut))
     elif as_picture(value):
         write("A figure. Save it with --output NODE=FILE.png")
     else:

@@ -83,7 +83,7 @@ def register(shell: InteractiveShell) -> None:
         shell.Completer.custom_matchers.append(_complete)
 
 
-@context_matcher(identifier="agentnb")
+@context_matcher(identifier="agentnb")  # type: ignore[untyped-decorator]
 def _complete(context: CompletionContext) -> Any:
     typed = context.full_text.split("\n")[context.cursor_line][: context.cursor_position]
     if "%workflow " not in typed:

@@ -38,7 +38,7 @@ def parts_of(workflow: Workflow) -> dict[Place, Any]:
 
 def with_parts(workflow: Workflow, parts: Mapping[Place, Any]) -> Workflow:
     """`workflow` with these parts put in their places. `None` empties a place."""
-    sections = {section: dict(getattr(workflow, section)) for section, _ in parts}
+    sections: dict[str, Any] = {section: dict(getattr(workflow, section)) for section, _ in parts}
     for (section, key), part in parts.items():
         if part is None:
             sections[section].pop(key, None)

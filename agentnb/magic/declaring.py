@@ -109,7 +109,7 @@ def _kind_and_name(line: Line) -> tuple[type[Node], str]:
 
 def _parts_of(body: str) -> tuple[dict[str, Any], str, int]:
     """The options at the top of a body, the rest, and the line of the cell on which the rest starts."""
-    header, start = {}, 0
+    header, start = dict[Any, Any](), 0
     if found := _HEADER.match(body):
         # Padded, so that errors count lines as the cell does.
         header, start = parse_yaml("\n" * (body.count("\n", 0, found.start(1)) + 1) + found[1]) or {}, found.end()

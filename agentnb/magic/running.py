@@ -55,7 +55,7 @@ def _show_outcome(run: Run, name: str) -> None:
     if status is NodeStatus.COMPLETED:
         display(run.show(name))
     elif status is NodeStatus.SKIPPED:
-        print(f"Node {name!r} was skipped: {run.summary().set_index('node').loc[name, 'reason']}")
+        print(f"Node {name!r} was skipped:", run.summary().set_index("node").loc[name, "reason"])
     else:
         print(f"The run is paused: {run.reason}")
         if not (questions := run.questions()).empty:

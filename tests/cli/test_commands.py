@@ -196,7 +196,7 @@ class TestEval:
 
     def test_a_failed_row_counts_as_wrong(self, cli, triage, server):
         server.script = lambda request: Status(400) if request.prompt == "late" else {"topic": "refund"}
-        scores = cli("eval", *triage, "triage", "--expected", "label", "--json").json
+        scores = cli("eval", *triage, "triage", "--expected", "label", "--threshold", 0.7, "--json").json
         assert (scores["accuracy"], scores["failed"]) == (0.75, 1)
 
     def test_a_run_that_could_not_work_never_passes(self, cli, triage, server):
