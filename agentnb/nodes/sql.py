@@ -45,9 +45,11 @@ class SQL(Node):
     main = "query"
     restartable = False
 
-    query: str | None = Field(None, description="SQL, in which `{{ x }}` is a value.")
-    file: str | None = Field(None, description="A file that holds the query.")
-    database: DatabaseField | None = Field(None, description="A URL, or `env:NAME` for a variable that holds one.")
+    query: str | None = Field(default=None, description="SQL, in which `{{ x }}` is a value.")
+    file: str | None = Field(default=None, description="A file that holds the query.")
+    database: DatabaseField | None = Field(
+        default=None, description="A URL, or `env:NAME` for a variable that holds one."
+    )
 
     @model_validator(mode="before")
     @classmethod

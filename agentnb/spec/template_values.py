@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import jinja2
 
 from agentnb.spec.errors import NodeError
+from agentnb.spec.template_limits import check_time
 from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, is_instance, is_missing, is_series, is_table, rows_of
 
 if TYPE_CHECKING:
@@ -54,7 +56,14 @@ class Table:
     """A DataFrame that prints as Markdown, iterates as rows and gives a column as a list."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+        self.original = frame
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """With the labels of its index, such as those of a `groupby`, as columns."""
+        frame, index = self.original, self.original.index
+        labelled = any(name is not None for name in index.names) or (len(index) and index.dtype.kind not in "iu")
+        return frame.reset_index() if labelled and frame.columns.intersection(list(index.names)).empty else frame
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -67,13 +76,13 @@ class Table:
         return iter(self.rows)
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.original)
 
     def __getitem__(self, position: Any) -> Any:
         return Table(self.frame.iloc[position]) if isinstance(position, slice) else self.rows[position]
 
     def __str__(self) -> str:
-        return self.markdown(lambda cell: str(shown(cell)))
+        return self.markdown(lambda cell: str(as_data(cell)))
 
     def markdown(self, text_of: Callable[[Any], str]) -> str:
         def line(row: Iterable[Any]) -> str:
@@ -106,10 +115,41 @@ def shown(value: Any) -> Any:
     return value
 
 
+def printed(value: Any) -> str:
+    """The text of `{{ value }}`: whole, where pandas and NumPy would leave out the middle."""
+    if type(value) is str:
+        return value
+    value = wrap(value, "a value")
+    if is_series(value):
+        value = Table(value.to_frame("value" if value.name is None else value.name))
+    return "" if value is None else str(value if isinstance(value, Table) else _plain(value, lambda gap: gap))
+
+
+def as_data(value: Any) -> Any:
+    """`value` for JSON: a table as records, and what is skipped or missing as `None`."""
+    return _plain(value, unwrap)
+
+
+def _plain(value: Any, for_gap: Callable[[jinja2.Undefined], Any], name: Any = "a value") -> Any:
+    value = shown(wrap(value, name))
+    if type(value) in SCALARS:
+        return value
+    check_time()
+    if isinstance(value, jinja2.Undefined):
+        return for_gap(value)
+    if isinstance(value, dict) or is_series(value):
+        return {_plain(key, for_gap): _plain(item, for_gap, key) for key, item in value.items()}
+    if isinstance(value, list | Table | Iterator):
+        return [_plain(item, for_gap, name) for item in value]
+    if isinstance(value, dt.date | dt.time):
+        return str(value)
+    return _plain(value.tolist(), for_gap, name) if hasattr(type(value), "tolist") else value
+
+
 def unwrap(value: Any) -> Any:
     """What an expression gave, as plain Python. Skipped and missing values become `None`."""
     if isinstance(value, Table):
-        return value.frame
+        return value.original
     if isinstance(value, Absent):
         return None
     if isinstance(value, jinja2.Undefined):

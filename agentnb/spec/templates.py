@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import json
 import re
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
+from numbers import Number
 from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
-from agentnb.spec import limits
+from agentnb.spec import template_limits as bounds
 from agentnb.spec.errors import AgentnbError, GraphError, NodeError, brief, suggest
-from agentnb.spec.template_values import Absent, Missing, Table, shown, unwrap, wrap
-from agentnb.spec.values import Row, is_missing
+from agentnb.spec.template_values import Absent, Missing, Table, as_data, printed, unwrap, wrap
+from agentnb.spec.values import Row
 
-_LONE = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.DOTALL)
-_deadline: ContextVar[float] = ContextVar("deadline")
+_PLAIN = (str, Number, dict, list, tuple, set, frozenset, range, dt.date, dt.time, dt.timedelta, jinja2.Undefined)
+_HARMLESS = {"sum", "mean", "median", "min", "max", "std", "count", "round", "items", "keys", "item", "tolist"}
+_HARMLESS |= {"is_integer", "model_dump", "model_dump_json"}
+
+
+def _may_call(obj: Any, name: str) -> bool:
+    """Other objects' methods can write files, as a Series's `to_csv` and a NumPy number's `tofile` do."""
+    package = type(obj).__module__.partition(".")[0]
+    return name in _HARMLESS or package == "jinja2" or (isinstance(obj, _PLAIN) and package != "numpy")
 
 
 class _Unknown(jinja2.StrictUndefined):
@@ -43,84 +51,96 @@ class _Unknown(jinja2.StrictUndefined):
 class Sandbox(ImmutableSandboxedEnvironment):
     """Jinja in which data wins over methods, and rendering is bounded in size and time."""
 
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset({"*", "**", "+", "%"})
 
-    def __init__(self) -> None:
+    def __init__(self, text_of: Callable[[Any], str] = printed) -> None:
         # No text holds these delimiters, which turns comments off: `{#` is ordinary in a prompt.
-        super().__init__(
-            comment_start_string="\0{#", comment_end_string="#}\0", undefined=_Unknown, finalize=self.printed
-        )
+        super().__init__(comment_start_string="\0{#", comment_end_string="#}\0", undefined=_Unknown, finalize=text_of)
+        self.text_of = text_of
         self.builtins, self.globals = dict(self.globals), {}
-        self.filters.update(_timed=_timed, tojson=_to_json)
+        del self.builtins["lipsum"]
+        self.filters.update(_timed=_timed, _method=self._method, join=self._join, string=text_of, tojson=_to_json)
+        self.filters.update({name: bounds.checked_filter(name, self.filters[name]) for name in bounds.GROWING_FILTERS})
+        self.filters["_concat"] = self._join
         self.tests["none"] = lambda value: value is None or isinstance(value, Absent)
 
-    @staticmethod
-    def printed(value: Any) -> Any:
-        if is_missing(value):
-            return Missing(name="a value")
-        return "" if value is None else shown(wrap(value, "a value"))
-
-    def adapt(self, tree: nodes.Template) -> None:
-        """Where a dialect gives an operator another meaning."""
+    def adapt(self, node: nodes.Node) -> nodes.Node:
+        """What is compiled in place of one node of a template's tree."""
+        if isinstance(node, nodes.For):
+            node.iter = through("_timed", node.iter)
+        elif isinstance(node, nodes.Concat):
+            return through("_concat", nodes.List(node.nodes, lineno=node.lineno))
+        elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr):
+            node.node = through("_method", node.node.node, nodes.Const(node.node.attr))
+        return node
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        return self._field(obj, attribute, super().getattr)
+        return self._field(wrap(obj, "a value"), attribute, super().getattr)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        return self._field(obj, argument, super().getitem)
+        return self._field(wrap(obj, "a value"), argument, super().getitem)
 
-    def _field(self, obj: Any, name: Any, otherwise: Any) -> Any:
+    def _field(self, obj: Any, name: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
         if isinstance(obj, Table) and isinstance(name, str):
             return obj.column(name) if name in obj.frame.columns else self.undefined(obj=obj, name=name)
         if isinstance(obj, dict) and name in obj:
             value = obj[name]
             return Missing(name=name) if value is None and isinstance(obj, Row) else wrap(value, name)
-        return wrap(otherwise(obj, name), name)
+        value = otherwise(obj, name)
+        # `reply.title` means a field, even where there is a method of that name.
+        is_method = callable(value) and not isinstance(value, jinja2.Undefined)
+        return self.undefined(obj=obj, name=name) if is_method else wrap(value, name)
+
+    def _method(self, obj: Any, name: str) -> Callable[..., Any]:
+        obj = wrap(obj, "a value")
+        if type(obj) in (Absent, Missing):
+            return lambda *arguments, **keywords: obj
+        if isinstance(obj, Table):
+            raise NodeError(f"A table has no method {name!r} here. Use a filter on a column, such as `t.price | sum`.")
+        if not _may_call(obj, name):
+            raise NodeError(f"A template cannot call {name}() on a {type(obj).__name__}. Use a Python node.")
+        method = super().getattr(obj, name)
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            bounds.check_call(name, obj, [*arguments, *keywords.values()])
+            return method(*arguments, **keywords)
+
+        return call
+
+    def _join(self, items: Iterable[Any], d: Any = "", attribute: Any = None) -> str:
+        texts = [self.text_of(item if attribute is None else self.getitem(item, attribute)) for item in _timed(items)]
+        bounds.check_size(sum(map(len, texts)) + len(texts) * len(str(d)))
+        return str(d).join(texts)
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _check_time()
+        bounds.check_time()
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        for sized, count in ((left, right), (right, left)):
-            if operator == "*" and isinstance(sized, str | list | tuple) and isinstance(count, int):
-                _check_size(len(sized) * count)
-        if isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            if bits > 100_000:
-                raise NodeError("The template computes a number beyond the limit of 100,000 bits.")
+        bounds.check_operator(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
 
+def through(name: str, value: nodes.Expr, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
+
+
+class _Adapter(NodeTransformer):
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        return self._sandbox.adapt(self.generic_visit(node))
+
+
 def _to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(
-        unwrap(value) if isinstance(value, jinja2.Undefined) else value,
-        indent=indent,
-        ensure_ascii=False,
-        default=lambda item: None if isinstance(item, Absent) else _plain(item),
-    )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Table):
-        return value.rows
-    return value.tolist() if hasattr(type(value), "tolist") else str(value)
+    return json.dumps(as_data(value), indent=indent, ensure_ascii=False, default=str)
 
 
 def _timed(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        _check_time()
+        bounds.check_time()
         yield wrap(item, "an item")
-
-
-def _check_time() -> None:
-    if time.monotonic() > _deadline.get(float("inf")):
-        raise NodeError(f"The template ran past the limit of {limits.RENDER_SECONDS} seconds. Use a Python node.")
-
-
-def _check_size(size: int) -> None:
-    if size > limits.RENDERED_CHARACTERS:
-        raise NodeError(f"The template's text passed the limit of {limits.RENDERED_CHARACTERS:,} characters.")
 
 
 SANDBOX = Sandbox()
@@ -136,9 +156,12 @@ class Text:
             found = meta.find_undeclared_variables(self._tree)
         except jinja2.TemplateSyntaxError as error:
             line = source.splitlines()[error.lineno - 1 : error.lineno] or [""]
+            advice = " For literal double braces, write {% raw %}...{% endraw %}."
+            if unknown := re.match(r"No filter named '(\w+)'", error.message or ""):
+                advice = suggest(unknown[1], sorted(name for name in sandbox.filters if name[0] != "_"))
+            cause = (error.message or "").rstrip(".")
             raise GraphError(
-                f"line {error.lineno} of the template ({brief(line[0], 60)!r}): {error.message}. "
-                "For literal double braces, write {% raw %}...{% endraw %}."
+                f"line {error.lineno} of the template ({brief(line[0], 60)!r}): {cause}.{advice}"
             ) from None
         except (RecursionError, SyntaxError):
             raise GraphError("the template is nested too deeply.") from None
@@ -165,10 +188,7 @@ class Text:
 
     @cached_property
     def _compiled(self) -> jinja2.Template:
-        tree = self._sandbox.parse(self.source)
-        for loop in tree.find_all(nodes.For):
-            loop.iter = nodes.Filter(loop.iter, "_timed", [], [], None, None, lineno=loop.lineno)
-        self._sandbox.adapt(tree)
+        tree = _Adapter(self._sandbox).visit(self._sandbox.parse(self.source))
         return self._sandbox.from_string(tree.set_environment(self._sandbox))  # type: ignore[arg-type]
 
     def render(self, values: Mapping[str, Any]) -> str:
@@ -176,29 +196,27 @@ class Text:
 
     def _run(self, values: Mapping[str, Any], export: str | None = None) -> tuple[str, Any]:
         seen = {name: wrap(values[name], name) for name in self.names if name in values}
-        context = self._compiled.new_context(self._builtins | seen, shared=True)
-        token = _deadline.set(time.monotonic() + limits.RENDER_SECONDS)
         parts, size = [], 0
         try:
-            for part in self._compiled.root_render_func(context):
-                parts.append(part)
-                _check_size(size := size + len(part))
-            return "".join(parts), unwrap(context.vars[export]) if export else None
+            context = self._compiled.new_context(self._builtins | seen, shared=True)
+            with bounds.timed():
+                for part in self._compiled.root_render_func(context):
+                    parts.append(part)
+                    bounds.check_size(size := size + len(part))
+                return "".join(parts), unwrap(context.vars[export]) if export else None
         except AgentnbError:
             raise
         except jinja2.TemplateError as error:
             raise NodeError(str(error)) from None
         except Exception as error:
             raise NodeError(f"The template failed with {type(error).__name__}: {error}") from None
-        finally:
-            _deadline.reset(token)
 
 
 class Expression(Text):
     """A Jinja expression, such as a `when`. Enclosing `{{ }}` are allowed."""
 
     def __init__(self, source: str, sandbox: Sandbox = SANDBOX) -> None:
-        bare = lone[1] if (lone := _LONE.fullmatch(source)) else source
+        bare = lone(source) or source
         try:
             sandbox.compile_expression(bare)
         except jinja2.TemplateSyntaxError as error:
@@ -223,15 +241,21 @@ def expression(source: str) -> Expression:
     return Expression(source)
 
 
-def is_lone(source: str) -> bool:
-    """Whether `source` is one `{{ }}` and nothing else."""
-    return _LONE.fullmatch(source) is not None
+@lru_cache(maxsize=4096)
+def lone(source: str) -> str | None:
+    """The expression in `source`, if that is one `{{ }}` and nothing else."""
+    try:
+        _, kinds, texts = zip(*SANDBOX.lex(source.strip()), strict=True)
+    except (jinja2.TemplateSyntaxError, ValueError):
+        return None
+    whole = kinds[0] == "variable_begin" and kinds[-1] == "variable_end" and kinds.count("variable_end") == 1
+    return "".join(texts[1:-1]).strip() if whole else None
 
 
 def fill(data: Any, values: Mapping[str, Any]) -> Any:
     """Render every text inside `data`. A lone `{{ x }}` keeps its type."""
     if isinstance(data, str):
-        return expression(data).evaluate(values) if is_lone(data) else template(data).render(values)
+        return expression(data).evaluate(values) if lone(data) else template(data).render(values)
     if isinstance(data, dict):
         return {key: fill(item, values) for key, item in data.items()}
     return [fill(item, values) for item in data] if isinstance(data, list) else data

@@ -64,8 +64,8 @@ def is_series(value: object) -> TypeGuard[pd.Series[Any]]:
 
 def is_missing(value: object) -> bool:
     """Whether `value` is NaN, NA or NaT."""
-    if isinstance(value, float):
-        return value != value
+    if isinstance(value, float) or type(value).__name__ in ("float32", "datetime64", "timedelta64"):
+        return bool(value != value)
     return type(value).__name__ in ("NAType", "NaTType")
 
 

@@ -136,8 +136,10 @@ class AgentFile(Definition):
     context: tuple[Source, ...] = ()
     tools: tuple[AgentTool, ...] = ()
     max_tool_calls: PositiveInt = 10
-    constants: dict[str, Any] = Field({}, description="`databases`, `tools` and variables, for the instructions.")
-    left_out: tuple[str, ...] = Field((), description="Tools that the agent goes without.")
+    constants: dict[str, Any] = Field(
+        default={}, description="`databases`, `tools` and variables, for the instructions."
+    )
+    left_out: tuple[str, ...] = Field(default=(), description="Tools that the agent goes without.")
 
     def family(self) -> Iterator[AgentFile]:
         yield self
@@ -172,8 +174,10 @@ class AgentTask(Task):
     prompt: str
     agent_file: AgentFile
     model: ModelField = None
-    variables: dict[str, str] = Field({}, description="Names for the instructions. Each is a template.")
-    consistency_run: PositiveInt = Field(1, description="Ask this often, and keep the answer that most agree with.")
+    variables: dict[str, str] = Field(default={}, description="Names for the instructions. Each is a template.")
+    consistency_run: PositiveInt = Field(
+        default=1, description="Ask this often, and keep the answer that most agree with."
+    )
     consistency_prompt: str | None = None
 
     def templates(self) -> Iterable[Text]:

@@ -17,7 +17,7 @@ from agentnb.nodes.subgraph import Subgraph
 from agentnb.spec.codec import digest
 from agentnb.spec.errors import NodeError, brief
 from agentnb.spec.node import ITEM
-from agentnb.spec.templates import Text, is_lone
+from agentnb.spec.templates import Text, lone
 from agentnb.spec.values import SKIPPED, is_table
 from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Workflow
@@ -30,7 +30,7 @@ BRANCH = "branch_taken"
 class Block(Task, Subgraph):
     """Gives a dict of the outputs of the tasks that ran inside it."""
 
-    renamed: dict[str, str] = Field({}, description="An inner node that had to be renamed, to its task's name.")
+    renamed: dict[str, str] = Field(default={}, description="An inner node that had to be renamed, to its task's name.")
 
     @property
     def _inner(self) -> Workflow:
@@ -143,7 +143,7 @@ class SubWorkflow(Block):
         for name, source in self.variables.items():
             value, declared = source, self._inner.variables.get(name, Variable())
             if isinstance(source, str):
-                value = expression(source).evaluate(values) if is_lone(source) else template(source).render(values)
+                value = expression(source).evaluate(values) if lone(source) else template(source).render(values)
             if value is not None or declared.required:
                 given[name] = _converted(value, declared)
         return given

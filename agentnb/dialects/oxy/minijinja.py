@@ -12,7 +12,7 @@ from jinja2 import nodes
 
 from agentnb.spec.errors import NodeError, brief
 from agentnb.spec.template_values import Absent, Missing, Table, shown, wrap
-from agentnb.spec.templates import Expression, Sandbox, Text
+from agentnb.spec.templates import Expression, Sandbox, Text, through
 from agentnb.spec.values import cells
 
 
@@ -34,7 +34,7 @@ def text_of(value: Any) -> str:
         return value.markdown(text_of)
     if isinstance(value, dict | list | tuple | range):
         return _nested(value)
-    return "" if isinstance(value, jinja2.Undefined) or callable(value) else str(value)
+    return "" if isinstance(value, jinja2.Undefined) else str(value)
 
 
 def _nested(value: Any) -> str:
@@ -80,35 +80,26 @@ def _now(utc: bool = False, fmt: str | None = None) -> str:
     return moment.strftime(fmt) if fmt else moment.isoformat()
 
 
-@jinja2.pass_eval_context
-def _join(_: object, items: Any, separator: str = "", attribute: None = None) -> str:
-    return separator.join(map(text_of, items))
-
-
 class MiniJinja(Sandbox):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(text_of)
         self.comment_start_string, self.comment_end_string = "{#", "#}"
-        self.undefined, self.finalize = Undefined, text_of
+        self.undefined = Undefined
         self.add_extension("jinja2.ext.loopcontrols")
         self.builtins["now"] = _now
-        self.filters.update(_ordered=_ordered, string=text_of, safe=lambda value: value, join=_join, bool=bool)
+        self.filters.update(_ordered=_ordered, safe=lambda value: value, bool=bool)
         self.filters.update(
             int=_int, float=_float, length=_length, count=_length, split=str.split, lines=str.splitlines
         )
         self.filters["sqlquote"] = lambda value: "'" + text_of(value).replace("'", "''") + "'"
         self.tests.update(none=lambda value: value is None, startingwith=str.startswith, endingwith=str.endswith)
 
-    def adapt(self, tree: nodes.Template) -> None:
-        def through(name: str, node: nodes.Expr) -> nodes.Filter:
-            return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-        for joined in list(tree.find_all(nodes.Concat)):
-            joined.nodes = [through("string", part) for part in joined.nodes]
-        for compared in list(tree.find_all(nodes.Compare)):
-            if all(operand.op in ("lt", "lteq", "gt", "gteq") for operand in compared.ops):
-                for side in (compared, *compared.ops):
-                    side.expr = through("_ordered", side.expr)
+    def adapt(self, node: nodes.Node) -> nodes.Node:
+        if isinstance(node, nodes.Compare) and all(each.op in ("lt", "lteq", "gt", "gteq") for each in node.ops):
+            node.expr = through("_ordered", node.expr)
+            for operand in node.ops:
+                operand.expr = through("_ordered", operand.expr)
+        return super().adapt(node)
 
     def _field(self, obj: Any, name: Any, otherwise: Any) -> Any:
         # NULL is a value here, not a missing cell.

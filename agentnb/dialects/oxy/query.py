@@ -110,10 +110,10 @@ class ExecuteSQL(Task):
     restartable = False
 
     sql_query: str | None = None
-    sql_file: str | None = Field(None, description="A template for the path of the query.")
+    sql_file: str | None = Field(default=None, description="A template for the path of the query.")
     database: sql.DatabaseField | None = None
-    variables: dict[str, str] = Field({}, description="Further names for the query. Each is a template.")
-    drafts: Names = Field((), description="Earlier tasks whose text may be a whole query.")
+    variables: dict[str, str] = Field(default={}, description="Further names for the query. Each is a template.")
+    drafts: Names = Field(default=(), description="Earlier tasks whose text may be a whole query.")
 
     @model_validator(mode="after")
     def _check_query(self) -> Self:

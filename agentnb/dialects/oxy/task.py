@@ -25,9 +25,9 @@ Format = Literal["sql", "csv", "json", "txt", "docx"]
 class Task(Node):
     """A kind defines `templates` and `perform` and, if it has more to export than text, `exported`."""
 
-    undefined: Names = Field((), description="Names that it mentions and that nothing before it defines.")
-    cache_path: str | None = Field(None, description="If this file exists, it holds the output.")
-    export_path: str | None = Field(None, description="A file in the project to write to.")
+    undefined: Names = Field(default=(), description="Names that it mentions and that nothing before it defines.")
+    cache_path: str | None = Field(default=None, description="If this file exists, it holds the output.")
+    export_path: str | None = Field(default=None, description="A file in the project to write to.")
     export_format: Format = "txt"
 
     @model_validator(mode="after")

@@ -23,7 +23,7 @@ from agentnb.spec import limits
 from agentnb.spec.errors import GraphError, suggest
 from agentnb.spec.node import ITEM
 from agentnb.spec.plan import Plan
-from agentnb.spec.templates import is_lone
+from agentnb.spec.templates import lone
 from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Workflow
 
@@ -199,7 +199,7 @@ class Translator:
             source = _literal(values)
         else:
             source = entry.text("values").strip()
-            source = source[2:-2].strip() if is_lone(source) else source
+            source = lone(source) or source
             with entry.blamed("values"):
                 unknown = [name for name in expression(source).names if name not in scope and not self.open_names]
             if unknown:

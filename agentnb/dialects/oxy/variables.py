@@ -10,7 +10,7 @@ from agentnb.dialects.oxy.entries import Entry
 from agentnb.dialects.oxy.minijinja import expression
 from agentnb.dialects.oxy.project import Project
 from agentnb.spec.errors import GraphError, NodeError, suggest
-from agentnb.spec.templates import is_lone
+from agentnb.spec.templates import lone
 from agentnb.spec.variables import Variable, is_schema
 
 _DIMENSION = re.compile(r"\s*\{\{\s*dimensions\.(\w+)\s*\}\}\s*")
@@ -27,7 +27,7 @@ def _variable(entry: Entry, name: str, project: Project) -> Variable:
         if (given := project.dimensions.get(found[1])) is None:
             hint = suggest(found[1], project.dimensions)
             raise entry.error(name, f"there is no dimension {found[1]!r} in the project's semantics.yml.{hint}")
-    elif isinstance(given, str) and is_lone(given):
+    elif isinstance(given, str) and lone(given):
         with entry.blamed(name):
             given = _constant(given)
     if given is not None and not isinstance(given, dict):
@@ -72,4 +72,4 @@ def _braced(source: str, scope: Collection[str]) -> str:
     except GraphError:
         return source
     meant = set(names) <= set(scope) if names else source.lstrip().startswith(("'", '"', "["))
-    return f"{{{{ {source} }}}}" if meant and not is_lone(source) else source
+    return f"{{{{ {source} }}}}" if meant and not lone(source) else source

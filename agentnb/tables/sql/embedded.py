@@ -18,7 +18,7 @@ from agentnb.spec.errors import FatalError, NodeError, brief, listing, suggest
 from agentnb.tables.sql import results
 from agentnb.tables.sql.files import with_files
 from agentnb.tables.sql.request import ONLY_SELECT, Request
-from agentnb.tables.sql.tokens import code_of, only_reads
+from agentnb.tables.sql.tokens import code_of, only_reads, tokenize
 from agentnb.tables.sql.values import quoted
 
 Connection = duckdb.DuckDBPyConnection
@@ -38,6 +38,10 @@ def run(request: Request) -> pd.DataFrame:
     if request.confined:
         _check_confined(request.sql)
     sql, tables = with_files(request)
+    if not sql.isascii():  # After a quote in a comment, DuckDB would turn no-break spaces in strings into plain ones.
+        sql = "".join(
+            re.sub("['\"]", " ", each.text) if each.kind == "comment" else each.text for each in tokenize(sql)
+        )
     with _connected(request) as connection, request.stopper.by(connection.interrupt):
         try:
             for name, table in tables.items():

@@ -17,7 +17,7 @@ _STARTS_QUERY = {"select", "from", "with", "values", "pivot", "unpivot", "descri
 _TAKES_TABLE = {"pivot", "unpivot", "describe", "summarize", "table", "copy"}
 _ENDS_FROM = {"select", "where", "group", "having", "order", "limit", "qualify", "window", "union", "except", "set"}
 _ENDS_FROM |= {"intersect", "returning", "values", "pivot", "unpivot"}
-_TAKES_PATH = re.compile(r"read_\w+|parquet_\w+|glob|sniff_csv")
+_TAKES_PATH = re.compile(r"read_(csv|json|ndjson|parquet|text|blob|xlsx|duckdb)\w*|parquet_\w+|glob|sniff_csv")
 _BUILT_IN = re.compile(r"(duckdb|sqlite|pg)_\w+")
 
 
@@ -49,21 +49,21 @@ def mentions(sql: str) -> Iterator[Mention]:
     """In order of appearance, leaving out the tables that the query itself defines."""
     tokens = code_of(sql)
     created: set[str] = set()
-    levels = [_Level(in_query=True)]
+    levels, first = [_Level(in_query=True)], 0
     for index, token in enumerate(tokens):
         level, key = levels[-1], token.key
         before, after = _at(tokens, index - 1), _at(tokens, index + 1)
         wanted, level.wants_table = level.wants_table, False
         if key == ";":
             created.add(levels[0].creates)
-            levels = [_Level(in_query=True)]
+            levels, first = [_Level(in_query=True)], index + 1
         elif key in ("(", "[", "{"):
             paths = bool(_TAKES_PATH.fullmatch(before.key)) or (key == "[" and level.wants_path and before.key == "(")
             levels.append(_Level(wanted, wanted, wanted or after.key in _STARTS_QUERY, paths))
         elif key in (")", "]", "}"):
             if len(levels) > 1 and levels.pop().in_query:
                 levels[-1].own.add(levels[-1].defines)
-        elif token.kind == "string" and _is_path(level, before):
+        elif token.kind == "string" and _is_path(level, before, tokens[first].key):
             yield Mention("path", token.content, token.start, token.end)
         elif wanted and key not in _STARTS_QUERY:
             if after.key == ":":  # `from alias: table`
@@ -79,8 +79,10 @@ def _at(tokens: list[Token], index: int) -> Token:
     return tokens[index] if 0 <= index < len(tokens) else END
 
 
-def _is_path(level: _Level, before: Token) -> bool:
-    return before.key in ("(", "[", ",") if level.wants_path else before.key in ("to", "attach", "database")
+def _is_path(level: _Level, before: Token, statement: str) -> bool:
+    if level.wants_path:
+        return before.key in ("(", "[", ",")
+    return statement in ("copy", "attach", "export", "import") and before.key in ("to", "attach", "database", "exists")
 
 
 def _follow(level: _Level, tokens: list[Token], index: int) -> None:

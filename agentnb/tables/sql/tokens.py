@@ -96,6 +96,8 @@ def only_reads(sql: str, dialect: str = "duckdb") -> bool:
     """Whether every statement looks like a SELECT. Where it matters, the database enforces it too."""
     for tokens in statements(sql, dialect):
         keys = [token.key for token in tokens]
+        while len(keys) > 1 and keys[0] in ("explain", "analyze"):
+            del keys[0]
         if keys[0] not in _READING or ("into" in keys and "unpivot" not in keys):
             return False
         for before, key, after in zip(keys, keys[1:], keys[2:], strict=False):

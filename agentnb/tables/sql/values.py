@@ -66,11 +66,10 @@ def hold(value: Any) -> str:
 def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
     """People write `in ('{{ xs | join("', '") }}')`. The commas and quotes are theirs; each item stays a value."""
 
-    @jinja2.pass_context
-    def joined(context: Any, items: Any, separator: Any = "", attribute: Any = None) -> Any:
-        if attribute is None and re.fullmatch(r"'? *, *'?", str(separator)):
-            return Raw(separator.join(hold(item) for item in _plain(list(items))))
-        return join(context.eval_ctx, items, separator, attribute)
+    def joined(items: Any, d: Any = "", attribute: Any = None) -> Any:
+        if attribute is None and re.fullmatch(r"'? *, *'?", str(d)):
+            return Raw(d.join(hold(item) for item in _plain(list(items))))
+        return join(items, d, attribute)
 
     return joined
 
@@ -78,7 +77,7 @@ def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
 def for_sql(sandbox: Sandbox, printed: Callable[[Any], str] = hold) -> Sandbox:
     # Asking for the context keeps Jinja from folding constants into the text.
     sandbox.finalize = jinja2.pass_context(lambda _, value: printed(value))
-    sandbox.filters.update(identifier=_identifier, raw=lambda value: Raw("" if value is None else str(value)))
+    sandbox.filters.update(identifier=_identifier, raw=lambda value: Raw(sandbox.text_of(value)))
     sandbox.filters["join"] = _joining(sandbox.filters["join"])
     return sandbox
 
@@ -113,7 +112,7 @@ def _plain(value: Any) -> Any:
     """`value` as plain Python. Gaps in a list are dropped: one NULL would make `not in` match nothing."""
     value = wrap(value, "a value")
     if isinstance(value, Missing):
-        str(value)
+        value._fail_with_undefined_error()
     if isinstance(value, Table) and len(value.frame.columns) == 1:
         value = value.frame.iloc[:, 0]
     if isinstance(value, Table):
