@@ -22,6 +22,8 @@ class Entry(NamedTuple):
     ended: bool = False
     result: Any = None
     error: str = ""
+    edited: dict[str, Any] | None = None
+    """The arguments that a person put in place of those asked for."""
 
 
 class Effect:
@@ -44,8 +46,8 @@ class Effect:
                 self._write(Entry(run))
             return entry
 
-    def end(self, run: str, result: Any = None, error: str = "") -> None:
-        self._write(Entry(run, self._version, True, result, error))
+    def end(self, run: str, result: Any = None, error: str = "", edited: dict[str, Any] | None = None) -> None:
+        self._write(Entry(run, self._version, True, result, error, edited))
 
     def withdraw(self) -> None:
         """The call changed nothing."""

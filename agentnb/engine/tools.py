@@ -78,6 +78,7 @@ class _Call:
         self.record = ToolCall(context.address, operation.name, shown, started=time.time())
         self._given, self._settled = arguments, False
         self._arguments: dict[str, Any] = {}
+        self._edited: dict[str, Any] | None = None
         self._effect: Effect | None = None
         request = self._request()
         turn = context.turns[request] = context.turns.get(request, -1) + 1
@@ -91,7 +92,7 @@ class _Call:
 
     def _settle(self, result: Any = None, error: str = "", origin: str = "") -> None:
         self.record.result, self.record.error, self.record.origin = result, error, origin
-        self._settled = True
+        self.record.arguments, self._settled = self._edited or self.record.arguments, True
 
     def admit(self) -> None:
         """Settle the call if the tool is not needed for that. Raises `Waiting` for an approval."""
@@ -118,6 +119,7 @@ class _Call:
 
     def _reuse(self) -> bool:
         if memo := self._context.drive.memos.find("tool", self._key, self._context.since):
+            self._edited = memo.value["edited"]
             self._settle(memo.value["result"], memo.value["error"], "reused")
         return memo is not None
 
@@ -147,6 +149,7 @@ class _Call:
                 f"Node {context.address.node!r} asked for {self.record.tool} with arguments that this run had "
                 "already used, and it was done once. To do it each time, give the node repeat=True."
             )
+        self._edited = entry.edited
         self._settle(entry.result, entry.error, "already done")
 
     def _seek_approval(self) -> None:
@@ -164,7 +167,7 @@ class _Call:
             except ValueError as error:
                 self._context.note(question=question)
                 raise Waiting(f"an edit must be the arguments as JSON ({brief(error)}). Answer again") from None
-            self.record.arguments = edited
+            self._edited = _storable(edited)
 
     async def finish(self) -> None:
         try:
@@ -212,7 +215,7 @@ class _Call:
         raise Waiting(advice)
 
     async def _perform(self) -> None:
-        drive, effect = self._context.drive, self._effect
+        effect = self._effect
         try:
             result, error, untouched = await self._result(), "", False
         except ToolError as failure:
@@ -221,11 +224,18 @@ class _Call:
             if effect:
                 effect.withdraw()
             raise
+        try:
+            self._commit(result, error, untouched)
+        except codec.Unstorable:  # A table with cells that the store has no form for.
+            self._commit(as_json(result), error, untouched)
+
+    def _commit(self, result: Any, error: str, untouched: bool) -> None:
+        drive, effect = self._context.drive, self._effect
         if effect and untouched:
             effect.withdraw()
         elif effect:
-            effect.end(drive.record.id, result, error)
-        drive.memos.put("tool", self._key, {"result": result, "error": error})
+            effect.end(drive.record.id, result, error, self._edited)
+        drive.memos.put("tool", self._key, {"result": result, "error": error, "edited": self._edited})
         self._settle(result, error)
 
     async def _result(self) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Self
+from weakref import WeakKeyDictionary
 
 from pydantic import (
     BeforeValidator,
@@ -19,6 +20,7 @@ from pydantic import (
 )
 
 from agentnb.engine.context import Context
+from agentnb.engine.drive import Drive
 from agentnb.engine.operations import TIMEOUT, Operation
 from agentnb.models.model import ModelField
 from agentnb.plugins.functions import from_function
@@ -32,6 +34,9 @@ from agentnb.spec.errors import FatalError, GraphError, listing, suggest
 from agentnb.spec.node import TemplateText
 from agentnb.spec.templates import template
 from agentnb.spec.workflow import Resource, Workflow
+
+# The rows of a map look a tool up once between them.
+_connected: WeakKeyDictionary[Drive, dict[tuple[Workflow, str, str | None], list[Operation]]] = WeakKeyDictionary()
 
 
 def _is_tool_name(given: Any) -> bool:
@@ -87,6 +92,11 @@ class Agent(Resource):
         plugins = [*fields.get("plugins", ()), *(each for each in tools if isinstance(each, Plugin))]
         others = [each for each in tools if not isinstance(each, Plugin)]
         return fields | {"tools": others} | ({"plugins": plugins} if plugins else {})
+
+    @field_validator("plugins")
+    @classmethod
+    def _last_of_each_name(cls, plugins: tuple[Plugin, ...]) -> tuple[Plugin, ...]:
+        return tuple({plugin.name: plugin for plugin in plugins}.values())
 
     @field_validator("instructions")
     @classmethod
@@ -196,6 +206,12 @@ class Agent(Resource):
 
     async def operations(self, context: Context, only: str | None = None) -> list[Operation]:
         """What the agent may call; with `only`, of that function, plugin or operation alone."""
+        known, key = _connected.setdefault(context.drive, {}), (context.workflow, self.name, only)
+        if key not in known:
+            known[key] = await self._connect(context, only)
+        return known[key]
+
+    async def _connect(self, context: Context, only: str | None) -> list[Operation]:
         found = [
             await context.blocking(self._operation, code)
             for name, code in self.functions.items()
@@ -214,19 +230,12 @@ class Agent(Resource):
         named = [tool for tool in self.tools if isinstance(tool, str) and tool.partition(".")[0] == plugin]
         return not named or plugin in named or operation in named
 
-    @cached_property
-    def _made(self) -> dict[str, Operation]:
-        return {}
-
     def _operation(self, code: Code) -> Operation:
-        made, version = self._made.get(code.name), code.signature()
-        if not made or made.version != version:
-            approve = code.name in self.approve
-            effects = approve or code.name in self.effects
-            made = self._made[code.name] = from_function(
-                code.function, code.name, approve=approve, effects=effects, timeout=self.timeout, version=version
-            )
-        return made
+        approve = code.name in self.approve
+        effects = approve or code.name in self.effects
+        return from_function(
+            code.function, code.name, approve=approve, effects=effects, timeout=self.timeout, version=code.signature()
+        )
 
 
 def _signed(plugin: Plugin) -> str:

@@ -68,7 +68,8 @@ class Endpoint:
             if place != "header" or name.lower() not in _OWN_HEADERS:
                 argument = f"{name}_{place}" if name in self._places else name
                 self._places[argument] = parameter
-                schema = parameter.get("schema") or next(iter(parameter.get("content", {}).values()), {}).get("schema")
+                holders = [parameter, *parameter.get("content", {}).values()]
+                schema = next((each["schema"] for each in holders if "schema" in each), None)
                 described = {"description": parameter["description"]} if parameter.get("description") else {}
                 required = place == "path" or bool(parameter.get("required"))
                 self._add(argument, self._converted(resolve(self._document, schema or {})) | described, required)
@@ -100,6 +101,10 @@ class Endpoint:
             result[key] = [self._converted(each) for each in result[key]]
         if not isinstance(result.get("required", []), list):
             del result["required"]
+        try:
+            re.compile(result.get("pattern", ""))
+        except re.error:  # In JavaScript's dialect. The service checks it.
+            del result["pattern"]
         if "properties" in result:
             served = {n for n, each in result["properties"].items() if isinstance(each, dict) and each.get("readOnly")}
             result["properties"] = {n: self._converted(e) for n, e in result["properties"].items() if n not in served}

@@ -41,7 +41,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, **field
 
     schema = model.model_json_schema(schema_generator=_Untitled)
     del schema["title"]
-    described = {"description": inspect.getdoc(function) or "", "parameters": schema} | fields
+    described: dict[str, Any] = {"description": inspect.getdoc(function) or "", "parameters": schema} | fields
     return Operation(name or function.__name__, call=call, parse=parse, **described)
 
 

@@ -48,7 +48,9 @@ async def converse(
             calls = await call_tools(context, [_wanted(each["function"], offered) for each in asked], repeat=repeat)
             messages = [*messages, {"role": "assistant", "content": answer.reply.text or None, "tool_calls": asked}]
             for each, call in zip(asked, calls, strict=True):
-                messages.append({"role": "tool", "tool_call_id": each["id"], "content": _told(call)})
+                messages.append(
+                    {"role": "tool", "tool_call_id": each["id"], "content": _edit(each, call) + _told(call)}
+                )
         raise NodeError(
             f"The model was still calling tools after {max_steps} steps. See run.tool_calls(), and raise the "
             "agent's max_steps if it needs more."
@@ -101,6 +103,12 @@ def _unknown(name: str, offered: dict[str, Operation]) -> Operation:
         raise ValueError(f"there is no tool {name!r}. The tools are: {listing(offered, 50) or 'none'}")
 
     return Operation(name, "", {}, refuse, parse=refuse)
+
+
+def _edit(asked: dict[str, Any], call: ToolCall) -> str:
+    if call.error or json.loads(redact(asked["function"]["arguments"])) == call.arguments:
+        return ""
+    return f"A person changed the arguments to {json.dumps(call.arguments, ensure_ascii=False)}. The result: "
 
 
 def _told(call: ToolCall) -> str:

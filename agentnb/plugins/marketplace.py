@@ -67,7 +67,7 @@ def from_marketplace(name: str, settings: dict[str, Any]) -> Plugin:
 def settings_of(found: type[Plugin] | Plugin) -> dict[str, Any]:
     """A plugin's own settings, as pydantic's descriptions of the fields."""
     fields = (type(found) if isinstance(found, Plugin) else found).model_fields
-    return {name: field for name, field in fields.items() if name not in _COMMON}
+    return {name: fields[name] for name in sorted(fields, key="read_only".__eq__) if name not in _COMMON}
 
 
 def advice_to_install(name: str) -> str:
@@ -126,7 +126,7 @@ def _read(given: Any) -> Any:
     if not isinstance(kind := settings.pop("plugin", None), str):
         raise ValueError("each needs 'plugin', its name in the marketplace")
     if offer(kind) is None:
-        return Absent(name=settings.get("name", kind), written=given)
+        return Absent.model_validate({"name": settings.get("name", kind), "written": given})
     return from_marketplace(kind, settings)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
 import shlex
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -25,6 +27,7 @@ from agentnb.spec.secrets import is_secret_name, protect
 from agentnb.spec.workflow import Workflow
 
 _FROM_ENVIRONMENT = "env:"
+_WITH_PASSWORD = re.compile(r"://[^/:@]*:[^/@]+@")
 
 
 class Mcp(Remote):
@@ -32,7 +35,9 @@ class Mcp(Remote):
 
     kind = "mcp"
 
-    command: tuple[str, ...] | None = Field(None, min_length=1, description="The program and its arguments.")
+    command: tuple[str, ...] | None = Field(
+        None, min_length=1, description="The program and its arguments. `env:NAME` is a secret."
+    )
     url: Url | None = Field(None, description="The address of a server that speaks streamable HTTP.")
     env: dict[str, str] = Field({}, description="Variables for the command: a value, or `env:NAME` for a secret.")
 
@@ -48,11 +53,6 @@ class Mcp(Remote):
     def _read_env(cls, env: Any) -> Any:
         if isinstance(env, str | list | tuple):
             return {name: f"{_FROM_ENVIRONMENT}{name}" for name in ([env] if isinstance(env, str) else env)}
-        for name, value in env.items() if isinstance(env, dict) else ():
-            if is_secret_name(str(name)) and not str(value).startswith(_FROM_ENVIRONMENT):
-                raise ValueError(
-                    f"{name} would be stored and shown. Set it in the environment, and give env=[{name!r}]"
-                )
         return env
 
     @model_validator(mode="after")
@@ -65,8 +65,22 @@ class Mcp(Remote):
             raise ValueError("env is for a command. A server at a url signs in with auth=")
         return self
 
+    @model_validator(mode="after")
+    def _check_no_secret(self) -> Self:
+        words = [each for part in self.command or () for each in (part.split("=", 1) if part[:1] == "-" else [part])]
+        options = [(name.strip("-"), value) for name, value in pairwise(words) if name[:1] == "-" != value[:1]]
+        for name, value in (*self.env.items(), *options, *(("an address", word) for word in words)):
+            secret = is_secret_name(name.replace("-", "_")) and not value.startswith(_FROM_ENVIRONMENT)
+            if secret or _WITH_PASSWORD.search(value):
+                raise ValueError(
+                    f"the secret in {name} would be stored and shown. Put it in an environment variable, and write "
+                    "env:NAME in its place"
+                )
+        return self
+
     def reach(self) -> str:
-        secrets = "".join(f", with the secret {name}" for name in self._secrets.values())
+        named = (value for value in self.env.values() if value.startswith(_FROM_ENVIRONMENT))
+        secrets = "".join(f", with the secret {name.removeprefix(_FROM_ENVIRONMENT)}" for name in named)
         return f"runs `{shlex.join(self.command)}`{secrets}" if self.command else f"calls the MCP server at {self.url}"
 
     def files(self) -> list[str]:
@@ -77,17 +91,15 @@ class Mcp(Remote):
 
     # Signing in.
 
-    @property
-    def _secrets(self) -> dict[str, str]:
-        named = {name: value for name, value in self.env.items() if value.startswith(_FROM_ENVIRONMENT)}
-        return {name: value.removeprefix(_FROM_ENVIRONMENT) for name, value in named.items()}
+    def _resolved(self, written: str) -> str:
+        if not (found := re.fullmatch(rf"(-[\w-]+=)?{_FROM_ENVIRONMENT}(\w+)", written)):
+            return written
+        if not (value := credentials.secret(found[2])):
+            raise FatalError(f"The plugin {self.name!r} needs the environment variable {found[2]}. Set it.")
+        return (found[1] or "") + value
 
     def _environment(self) -> dict[str, str]:
-        found = dict(self.env)
-        for name, source in self._secrets.items():
-            if not (value := credentials.secret(source)):
-                raise FatalError(f"The plugin {self.name!r} needs the environment variable {source}. Set it.")
-            found[name] = value
+        found = {name: self._resolved(value) for name, value in self.env.items()}
         if self.command and isinstance(self.auth, ApiKey):
             found[self.auth.env] = self.auth.key() or ""
         return found
@@ -133,7 +145,8 @@ class Mcp(Remote):
     async def operations(self, context: Context) -> list[Operation]:
         await context.blocking(require, "mcp", "plugins")
         auth = await context.blocking(self.completed_auth, context.workflow) if self.url else None
-        server = Server(self.command, self.url, context.workflow.path(""), self._environment(), auth, self.timeout)
+        command = self.command and tuple(map(self._resolved, self.command))
+        server = Server(command, self.url, context.workflow.path(""), self._environment(), auth, self.timeout)
         return [
             Operation(
                 tool.name,

@@ -48,7 +48,7 @@ class Service:
                     where = f"{method.upper()} {path}"
                     name = item[method].get("operationId") or f"{method} {path}"
                     yield name, Endpoint(self._document, path, item, method)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
             lacking = f"it lacks {error}" if isinstance(error, KeyError) else brief(error)
             raise GraphError(f"{where} is not valid OpenAPI: {lacking}.") from None
 
@@ -73,7 +73,7 @@ class Service:
         if any(str(each.get("scheme")).lower() == "bearer" for each in self._schemes("http")):
             return {}
         places = (each for each in self._schemes("apiKey") if each.get("in") in ("header", "query"))
-        return next(({each["in"]: each.get("name")} for each in places), {})
+        return next(({each["in"]: str(each.get("name"))} for each in places), {})
 
     def oauth_urls(self, as_service: bool) -> dict[str, str]:
         flows = {name: flow for each in self._schemes("oauth2") for name, flow in (each.get("flows") or {}).items()}

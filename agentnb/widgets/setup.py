@@ -39,11 +39,12 @@ class SetupPanel(w.VBox):  # type: ignore[misc]
         self._snapshots: list[cells.Snapshot] = []
         self._painting = threading.RLock()
         self._shown: object = None
-        self._tags, self._plugins, self._notice = parts.text(), w.VBox(), parts.text()
+        self._tags, self._plugins = parts.text(), w.VBox()
+        self._notices = {section: parts.text() for section in ("tags", "plugins", "shop")}
         self._tag_name = w.Text(placeholder="email, or notes.txt for a file")
         self._tag_value = parts.styled(w.Text(placeholder="A value, or the file's path or URL"), "wide")
         self._agent = w.Combobox(next(iter(graph.workflow.agents), "assistant"), description="for agent")
-        self._shop = Shop(self._button("Install", self._install, "primary"))
+        self._shop = Shop(self._button("Install", self._install, "primary", section="shop"))
         css = Path(__file__).with_suffix(".css").read_text("utf-8")
         # The snapshot is hidden for as long as this is on the page.
         style = f"<style>{css} .agentnb-snapshot.{self._token} {{ display: none }}</style>"
@@ -51,13 +52,15 @@ class SetupPanel(w.VBox):  # type: ignore[misc]
             [
                 w.HTML(f"{style}<h4>Tags</h4>"),
                 self._tags,
-                parts.row(self._tag_name, self._tag_value, self._button("Add tag", self._add_tag)),
+                parts.row(self._tag_name, self._tag_value, self._button("Add tag", self._add_tag, section="tags")),
+                self._notices["tags"],
                 w.HTML("<h4>Installed plugins</h4>"),
                 self._plugins,
+                self._notices["plugins"],
                 w.HTML("<h4>Marketplace</h4>"),
                 self._agent,
                 self._shop.widget,
-                self._notice,
+                self._notices["shop"],
             ]
         )
         parts.styled(self, "agentnb", "agentnb-setup")
@@ -82,12 +85,14 @@ class SetupPanel(w.VBox):  # type: ignore[misc]
 
     # What the user does. Each action returns what to tell them.
 
-    def _button(self, name: str, action: Callable[[], str], *classes: str) -> w.Button:
+    def _button(self, name: str, action: Callable[[], str], *classes: str, section: str = "plugins") -> w.Button:
         def act() -> None:
             try:
-                self._notice.value = parts.notice(action())
+                said = parts.notice(action())
             except AgentnbError as error:
-                self._notice.value = parts.notice(str(error), "bad")
+                said = parts.notice(str(error), "bad")
+            for name, notice in self._notices.items():
+                notice.value = said if name == section else ""
             self._paint()
 
         return parts.button(name, act, "", *classes)

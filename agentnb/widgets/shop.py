@@ -49,16 +49,19 @@ def replace_children(box: w.Box, children: list[w.Widget]) -> None:
 class Shop:
     def __init__(self, install: w.Button) -> None:
         self.choice = w.ToggleButtons(options=[*marketplace()["name"], *ADAPTERS], style={"button_width": "auto"})
-        self.sign_in = w.Dropdown(description="sign-in", options=[("none", None)])
+        self.sign_in = w.Dropdown(description="sign-in", options=["none"])
+        self._kinds: dict[str, type[Auth]] = {}
         self.approve = w.Checkbox(description="Ask me before each call", indent=False)
         self.settings, self.credentials, self._about = Form(), Form(), parts.text()
         forms = self._about, self.settings.widget, self.sign_in, self.credentials.widget
         self.widget = w.VBox([self.choice, parts.styled(w.VBox([*forms, parts.row(install, self.approve)]), "card")])
         self.choice.observe(lambda _: self.reset(), "value")
-        self.sign_in.observe(
-            lambda change: self.credentials.show(change.new.model_fields if change.new else {}), "value"
-        )
+        self.sign_in.observe(lambda _: self.credentials.show(self._kind.model_fields if self._kind else {}), "value")
         self.reset()
+
+    @property
+    def _kind(self) -> type[Auth] | None:
+        return self._kinds.get(self.sign_in.value)
 
     def reset(self) -> None:
         name, self.approve.value = self.choice.value, False
@@ -67,16 +70,18 @@ class Shop:
         except GraphError as error:
             found, self._about.value = Plugin, parts.notice(str(error), "bad")
         else:
-            operations = f' <span class="faint">{escape(", ".join(found.methods()))}</span>'
+            operations = (
+                f' <span class="faint">{escape(", ".join(f"{name}.{each}" for each in found.methods()))}</span>'
+            )
             self._about.value = escape((inspect.getdoc(found) or "").partition("\n")[0]) + operations
         named = {"name": Plugin.model_fields["name"]} if name in ADAPTERS else {}
         self.settings.show(named | settings_of(found))
-        self.sign_in.value = None
-        self.sign_in.options = [("none", None), *((kind.__name__, kind) for kind in found.sign_ins)]
+        self._kinds = {kind.__name__: kind for kind in found.sign_ins}
+        self.sign_in.options = ["none", *self._kinds]
+        self.sign_in.value = "none"
         parts.reveal(self.sign_in, found.sign_ins)
 
     def order(self) -> tuple[str, dict[str, Any]]:
         """The arguments of `Agent.install`."""
-        kind: type[Auth] | None = self.sign_in.value
-        auth = {"auth": kind(**self.credentials.values())} if kind else {}
+        auth = {"auth": self._kind(**self.credentials.values())} if self._kind else {}
         return self.choice.value, self.settings.values() | auth | ({"approve": True} if self.approve.value else {})

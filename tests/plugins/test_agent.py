@@ -139,6 +139,7 @@ def test_each_call_that_needs_approval_waits_for_its_own_answer(server):
         run.answer("reply", answer).resume().wait()
     assert (run["reply"], sorted(paid)) == ("Done.", [5, 10])
     assert "did not approve" in heard(server)[1] and "Too much." in heard(server)[1]
+    assert heard(server)[::2] == ["paid", 'A person changed the arguments to {"euros": 5}. The result: paid']
     assert (graph.run().status, len(paid), len(server.requests)) == ("completed", 2, 2)
 
 

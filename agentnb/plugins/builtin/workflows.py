@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from agentnb.engine.hosting import run_as_guest
 from agentnb.engine.operations import TIMEOUT, ToolError
+from agentnb.models.model import as_model
 from agentnb.plugins.plugin import PathText, Plugin
 from agentnb.spec import validation
 from agentnb.spec.errors import FatalError, GraphError, NodeError, suggest
@@ -118,7 +119,7 @@ class Workflows(Plugin):
             loaded,
             folder=host.folder,
             agents={agent.name: agent},
-            model=self.context.node.named_model(host) or host.model,
+            model=as_model(self.context.node.named_model(host)) or host.model,
             untrusted=loaded.untrusted - allowed - {".model", f"agents.{agent.name}"},
         )
         plan = Plan(workflow)
