@@ -97,7 +97,7 @@ class AgentTool(Definition):
             parameters,
             lambda arguments: call(context, arguments[field]),
             timeout=context.node.timeout or 600,
-            target=self.database or "",
+            target=str(self.database or ""),
         )
 
     async def _select(self, context: Context, query: str, rows: int) -> Any:
