@@ -36,7 +36,7 @@ Executor = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask schedule
 Replay = Annotated[Path | None, Option(metavar="FILE", help="Answer every call from a recording.")]
 Record = Annotated[Path | None, Option(metavar="FILE", help="Write the model and tool calls, for --replay.")]
 Cache = Annotated[bool, Option("--cache/--no-cache", help="Reuse stored replies, or ask afresh.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress, and no summary of a completed run.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress, prints or summary of a completed run.")]
 
 
 def _print_version(asked: bool) -> None:

@@ -20,6 +20,7 @@ from agentnb.spec.record import NodeStatus, RunStatus
 from agentnb.spec.values import as_picture, is_table
 from agentnb.tables.writing import plain, write_value
 from agentnb.views.markup import count, duration
+from agentnb.views.shown import printed
 from agentnb.views.totals import Totals, dollars
 
 _EXITS = {RunStatus.COMPLETED: Exit.COMPLETED, RunStatus.FAILED: Exit.FAILED, RunStatus.PAUSED: Exit.PAUSED}
@@ -64,6 +65,9 @@ class Report:
             run.stop()
         if self.record and run.status is not RunStatus.STOPPED:
             run.record(self.record)
+        for name in () if self.quiet else run._plan.nodes:
+            if text := printed(run._record, name):
+                say(f"Node {name!r} printed:\n{text}")
         for warning in run._record.warnings:
             say(f"Warning: {warning}")
 

@@ -88,7 +88,9 @@ class _Writer:
                 line += f" {option}"
             else:
                 header[key] = part
-        if header or not body or body.startswith("---"):
+        if not header and not body:
+            return line.removeprefix("%")
+        if header or body.startswith("---"):
             body = f"---\n{_yaml(header) if header else ''}---\n{body}"
         return f"{line}\n{body}".removesuffix("\n")
 
@@ -157,7 +159,10 @@ def _option(key: str, value: Any) -> str | None:
 
 
 def _document(data: Data, into: list[str]) -> str:
-    return f"{' '.join(['%%workflow', *into])}\n{_yaml(data or {'nodes': []})}".removesuffix("\n")
+    text = _yaml(data or {"nodes": []})
+    # A block of text at the very end would lose its last line break with the cell's.
+    ending = "\n..." if re.search(r"(?m) \|$", text) and text.splitlines()[-1].startswith(" ") else ""
+    return f"{' '.join(['%%workflow', *into])}\n{text.rstrip()}{ending}"
 
 
 def _yaml(data: Data) -> str:

@@ -56,15 +56,10 @@ def warn_of_cycle(graph: Graph) -> None:
 def _declare_node(session: Session, line: Line, body: str) -> tuple[Graph, list[Place], dict[str, Any]]:
     kind, name = _kind_and_name(line)
     with _naming(name):
-        fields = read_options(line, node_options(kind))
-        settings = {keyword: fields.pop(keyword) for keyword in CELL_OPTIONS if keyword in fields}
         header, body, first_line = _parts_of(body)
-        given = {keyword: value for keyword, value in fields.items() if keyword in header}
-        if twice := [*given, *({kind.main} & {*fields, *header} if body else ())]:
-            raise GraphError(f"{twice[0]!r} is given twice. Keep one.")
-        if header.keys() & {"kind", "name"}:
-            raise GraphError("The kind and the name belong on the first line, not between the --- lines.")
-        fields = _with_variables(session, header | fields)
+        fields = _merged(read_options(line, node_options(kind)), header, kind.main if body else None)
+        settings = {each: fields.pop(each) for each in CELL_OPTIONS if each in fields.keys() - kind.model_fields.keys()}
+        fields = _with_variables(session, fields)
         main = kind.model_fields[kind.main]
         if body and REFERENCE.fullmatch(body.strip()) and (issubclass(kind, Container) or main.annotation is Code):
             fields[kind.main], body = resolved(body.strip(), session.variable), ""
@@ -121,6 +116,14 @@ def _parts_of(body: str) -> tuple[dict[str, Any], str, int]:
     start += len(re.findall(r"^(?:\s*\n)?", body[start:])[0])
     options = {str(key).lstrip("-").replace("-", "_"): value for key, value in header.items()}
     return options, body[start:].rstrip(), body.count("\n", 0, start) + 2
+
+
+def _merged(line: dict[str, Any], header: dict[str, Any], in_body: str | None) -> dict[str, Any]:
+    if header.keys() & {"kind", "name"}:
+        raise GraphError("The kind and the name belong on the first line, not between the --- lines.")
+    if twice := [key for key in (*line, *header) if key == in_body or (key in line and key in header)]:
+        raise GraphError(f"{twice[0]!r} is given twice. Keep one.")
+    return header | line
 
 
 def _with_variables(session: Session, fields: dict[str, Any]) -> dict[str, Any]:

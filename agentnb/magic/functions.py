@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def defining(shell: InteractiveShell, name: str, source: str, first_line: int) -> Iterator[Any]:
     """The function called `name`, or else the last one. After an error, the names that it bound are restored."""
     # Padded, so that tracebacks count lines as the cell does.
-    source = "\n" * (first_line - 1) + source
+    source = "\n" * (first_line - 1) + (textwrap.dedent(source) if source[0].isspace() else source)
     history = shell.history_manager
     filename = shell.compile.cache(source, len(history.input_hist_raw) - 1 if history else 0, raw_code=source)
     try:

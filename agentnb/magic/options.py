@@ -99,7 +99,8 @@ def read_options(line: Line, known: Mapping[str, Option]) -> dict[str, Any]:
             found[negated.keyword] = False
         else:
             flag = flag_of(keyword)
-            problems.append(f"There is no option {flag}.{suggest(flag, map(flag_of, known))}")
+            near = suggest(flag, map(flag_of, known))
+            problems.append(f"There is no option {flag}.{near if 'Did you' in near else ' --help lists them.'}")
     if problems:
         raise GraphError(*problems)
     return found

@@ -12,14 +12,15 @@ from agentnb.magic.options import resolved
 from agentnb.magic.session import Session
 from agentnb.run import Run
 from agentnb.spec.errors import RunFailed
-from agentnb.spec.record import NodeStatus
+from agentnb.spec.record import NodeStatus, RunStatus
+from agentnb.views.shown import printed
 from agentnb.widgets.live import show
 
 
 def run_arguments(session: Session, graph: Graph, options: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `Graph.run`, from options as they were typed."""
     typed = options.pop("input", {})
-    numbers = {name: json_or_text(options[name]) for name in ("sample", "budget") if name in options}
+    numbers = {name: json_or_text(str(options[name])) for name in ("sample", "budget") if name in options}
     inputs = resolved(typed, session.variable)
     for name, text in typed.items() if isinstance(typed, dict) else ():
         if isinstance(text, str) and not REFERENCE.fullmatch(text):
@@ -29,34 +30,28 @@ def run_arguments(session: Session, graph: Graph, options: dict[str, Any]) -> di
 
 
 def try_out(session: Session, graph: Graph, names: list[str], options: dict[str, Any]) -> None:
-    """Run these nodes, reusing what is unchanged upstream, and show the values of the last of them."""
+    """Run these nodes, reusing what is unchanged upstream, and show what came of them."""
     options.pop("run", None)
-    focus = names[0] if len(names) == 1 else None
-    last = [name for name in names if not set(graph.plan.after[name]).intersection(names)]
     try:
         run = graph.run(**run_arguments(session, graph, options), targets=names or None, reuse=True)
     except RunFailed as error:
-        show(graph, static=True, focus=focus)
-        if focus and graph.nodes[focus].for_each and error.run.statuses[focus] is NodeStatus.FAILED:
-            _show_rows(error.run, focus)
+        _report(error.run, names)
         raise
-    show(graph, static=True, focus=focus)
-    for name in last:
-        _show_outcome(run, name)
+    _report(run, names)
 
 
-def _show_rows(run: Run, name: str) -> None:
-    if any(address.node == name for address in run._record.rows):
-        display(run.rows(name))
-
-
-def _show_outcome(run: Run, name: str) -> None:
-    status = run.statuses[name]
-    if status is NodeStatus.COMPLETED:
-        display(run.show(name))
-    elif status is NodeStatus.SKIPPED:
-        print(f"Node {name!r} was skipped:", run.summary().set_index("node").loc[name, "reason"])
-    else:
-        print(f"The run is paused: {run.reason}")
+def _report(run: Run, names: list[str]) -> None:
+    show(run.graph, static=True, focus=names[0] if len(names) == 1 else None)
+    for name in names:
+        print(printed(run._record, name), end="")
+        status, is_last = run.statuses[name], set(run.graph.plan.after[name]).isdisjoint(names)
+        if status is NodeStatus.COMPLETED and is_last:
+            display(run.show(name))
+        elif status is NodeStatus.SKIPPED:
+            print(f"Node {name!r} was skipped:", run.summary().set_index("node").loc[name, "reason"])
+        elif status is NodeStatus.FAILED and any(address.node == name for address in run._record.rows):
+            display(run.rows(name))
+    if run.status is RunStatus.PAUSED:
+        print(f"The run is paused. {run.reason}")
         if not (questions := run.questions()).empty:
             display(questions)

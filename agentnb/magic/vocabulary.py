@@ -66,12 +66,13 @@ def own_kinds() -> dict[str, type[Node]]:
 def node_options(kind: type[Node]) -> dict[str, Option]:
     """The kind's own fields first, then those of every node."""
     fields = options_of(kind, "name")
-    return {name: fields[name] for name in sorted(fields, key=lambda name: name in Node.model_fields)} | CELL_OPTIONS
+    ordered = {name: fields[name] for name in sorted(fields, key=lambda name: name in Node.model_fields)}
+    return ordered | {name: option for name, option in CELL_OPTIONS.items() if name not in fields}
 
 
 def graph_variable(options: dict[str, Any]) -> str:
     """Takes `into` out of `options`."""
-    variable: str = options.pop("into", DEFAULT_GRAPH).removeprefix("@")
+    variable = str(options.pop("into", DEFAULT_GRAPH)).removeprefix("@")
     if not variable.isidentifier():
         raise GraphError(f"--into takes the name of a Python variable, not {variable!r}.")
     return variable

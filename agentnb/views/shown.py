@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from agentnb.spec.record import Address, Record
 from agentnb.spec.values import as_picture
 from agentnb.views.markup import plain
+
+_MOST_PRINTED = 4000
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +28,13 @@ class Text:
         html = MarkdownIt("js-default", {"breaks": True}).disable("image").render(plain(self.text))
         # The classes keep Jupyter from setting what lies between two prices as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def printed(record: Record, node: str) -> str:
+    """The end of what a node, its rows and the nodes inside it printed."""
+    inside = Address(node).contains
+    text = "".join(result.detail("prints", "") for address, _, result in record.everything() if inside(address))
+    return plain(text if len(text) <= _MOST_PRINTED else f"…{text[-_MOST_PRINTED:]}")
 
 
 def shown(value: Any, as_table: Callable[[], Any]) -> Any:

@@ -124,6 +124,12 @@ def test_a_bad_call_exits_with_2_before_anything_is_spent(cli, triage, server, a
     assert expected in done.err
 
 
+def test_what_a_node_prints_stays_out_of_the_results(cli):
+    Graph().add(Python(function="def one():\n    print('thinking')\n    return 1")).save("flow.json")
+    done = cli("run", "flow.json", "--trust", "--json")
+    assert done.json == {"one": 1} and "thinking" in done.err
+
+
 def test_code_runs_only_with_trust_also_on_resume(cli):
     source = "def touch(sure):\n    open('touched', 'w').close()"
     Graph().add(Approval(name="sure", question="Sure?"), Python(function=source)).save("flow.json")

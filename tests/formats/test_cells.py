@@ -3,7 +3,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import agentnb
@@ -119,6 +119,7 @@ NAMES = TEXTS.filter(lambda name: name.strip() and name.isprintable())
 
 
 @settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+@example(name="a", prompt="", system="two\nlines\n", description="", goal="")
 @given(name=NAMES, prompt=TEXTS, system=TEXTS, description=TEXTS, goal=TEXTS)
 def test_any_text_comes_back_exactly(notebook, name, prompt, system, description, goal):
     notebook.shell.user_ns.pop("graph", None)

@@ -64,6 +64,11 @@ def test_a_figure_shows_as_a_picture(notebook):
     assert notebook.shown("image/png")
 
 
+def test_what_the_node_prints_is_shown(notebook):
+    notebook("%%workflow python said\n---\nsample: 2\nfor_each: range(9)\n---\n  def said(item): print('row', item)")
+    assert sorted(notebook.output.stdout.splitlines()) == ["row 0", "row 1"]
+
+
 def test_a_node_without_a_value_says_why(notebook):
     notebook("%%workflow template never --when 1 > 2 --run\nx")
     assert "'never' was skipped" in notebook.output.stdout and "1 > 2" in notebook.output.stdout
