@@ -29,17 +29,21 @@ class Model(Definition):
 
     name: str = Field(min_length=1)
     base_url: str | None = None
-    api_key: SecretStr | None = Field(None, exclude=True, repr=False)
-    api_key_env: str | None = Field(None, description="The environment variable that holds the key.")
-    temperature: float | None = Field(None, ge=0)
+    api_key: SecretStr | None = Field(default=None, exclude=True, repr=False)
+    api_key_env: str | None = Field(default=None, description="The environment variable that holds the key.")
+    temperature: float | None = Field(default=None, ge=0)
     max_tokens: PositiveInt | None = None
-    settings: dict[str, Any] = Field({}, description="Further fields of the request, such as top_p or seed.")
-    timeout: PositiveFloat = Field(120, description="Seconds to wait for one reply.")
-    max_retries: int | None = Field(None, ge=0, description="Caps the retries of a request that failed in transit.")
-    concurrency: PositiveInt | None = Field(None, description="Requests at once, across all nodes.")
-    requests_per_minute: PositiveFloat | None = Field(None, description="Across all nodes.")
-    price: tuple[float, float] | None = Field(None, description="Dollars for a million input and output tokens.")
-    stream: bool = Field(False, description="Always ask for a streamed reply.")
+    settings: dict[str, Any] = Field(default={}, description="Further fields of the request, such as top_p or seed.")
+    timeout: PositiveFloat = Field(default=120, description="Seconds to wait for one reply.")
+    max_retries: int | None = Field(
+        default=None, ge=0, description="Caps the retries of a request that failed in transit."
+    )
+    concurrency: PositiveInt | None = Field(default=None, description="Requests at once, across all nodes.")
+    requests_per_minute: PositiveFloat | None = Field(default=None, description="Across all nodes.")
+    price: tuple[float, float] | None = Field(
+        default=None, description="Dollars for a million input and output tokens."
+    )
+    stream: bool = Field(default=False, description="Always ask for a streamed reply.")
 
     def __init__(self, name: str | None = None, **fields: Any) -> None:
         super().__init__(**fields if name is None else {"name": name, **fields})

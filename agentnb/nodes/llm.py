@@ -32,13 +32,13 @@ class LLM(Answering):
     main = "prompt"
 
     prompt: TemplateText = Field(description="The user message, as a template.")
-    system: TemplateText | None = Field(None, description="The system message, as a template.")
+    system: TemplateText | None = Field(default=None, description="The system message, as a template.")
     examples: str | list[dict[str, Any]] | None = Field(
-        None, description="Records, or the name of a table, with what the prompt reads and the right outputs."
+        default=None, description="Records, or the name of a table, with what the prompt reads and the right outputs."
     )
-    agent: AgentField | None = Field(None, description="The agent whose instructions, model and tools to use.")
-    recall: PositiveInt | None = Field(None, description="Add this many passages from memory to the prompt.")
-    memory: str = Field("default", description="The collection to recall from.")
+    agent: AgentField | None = Field(default=None, description="The agent whose instructions, model and tools to use.")
+    recall: PositiveInt | None = Field(default=None, description="Add this many passages from memory to the prompt.")
+    memory: str = Field(default="default", description="The collection to recall from.")
 
     @field_validator("examples", mode="before")
     @classmethod

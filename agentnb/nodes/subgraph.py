@@ -28,8 +28,8 @@ class Subgraph(Container):
     graph: Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}]})] = Field(
         description="A Graph, or the path of a workflow file."
     )
-    variables: dict[str, Any] = Field({}, description="Inputs of the child; text is a template.")
-    outputs: Names = Field((), description="The child's values to keep; by default all.")
+    variables: dict[str, Any] = Field(default={}, description="Inputs of the child; text is a template.")
+    outputs: Names = Field(default=(), description="The child's values to keep; by default all.")
 
     @field_validator("graph")
     @classmethod

@@ -34,7 +34,7 @@ class Team(Answering):
 
     prompt: TemplateText = Field(description="The task, as a template.")
     agents: tuple[AgentField, ...] = Field(min_length=1, description="Who may act.")
-    max_steps: PositiveInt = Field(MAX_STEPS, description="How many turns the agents may take in all.")
+    max_steps: PositiveInt = Field(default=MAX_STEPS, description="How many turns the agents may take in all.")
 
     @field_validator("agents", mode="before")
     @classmethod

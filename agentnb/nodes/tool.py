@@ -29,10 +29,12 @@ class Tool(Staffed):
     kind = "tool"
     main = "instruction"
 
-    instruction: TemplateText = Field("", description="What to do, in words. Without it, no model is called.")
-    tool: str | None = Field(None, description="`plugin.operation` or a function; with an instruction, also a plugin.")
-    arguments: dict[str, Any] = Field({}, description="By parameter; text is a template.")
-    agent: AgentField | None = Field(None, description="The agent that has the tool, if several do.")
+    instruction: TemplateText = Field(default="", description="What to do, in words. Without it, no model is called.")
+    tool: str | None = Field(
+        default=None, description="`plugin.operation` or a function; with an instruction, also a plugin."
+    )
+    arguments: dict[str, Any] = Field(default={}, description="By parameter; text is a template.")
+    agent: AgentField | None = Field(default=None, description="The agent that has the tool, if several do.")
 
     @field_validator("tool", mode="before")
     @classmethod

@@ -65,15 +65,15 @@ class Agent(Resource):
 
     section = "agents"
 
-    instructions: TemplateText = Field("", description="The system message. Tags expand in it.")
-    model: ModelField = Field(None, description="A model's name, or a Model.")
-    tools: tuple[_AnyTool, ...] = Field((), description="Typed functions, and operations such as `email.send`.")
-    max_steps: PositiveInt = Field(MAX_STEPS, description="How many replies the model may take to answer.")
-    description: str = Field("", description="What it is good at, for choosing within a team.")
-    effects: ToolNames = Field((), description="The functions that change the world, and so are called once.")
-    approve: ToolNames = Field((), description="The tools that wait for a person. Such functions have effects.")
-    timeout: PositiveFloat = Field(TIMEOUT, description="Seconds for one call of a function.")
-    plugins: tuple[PluginField, ...] = Field((), description="What `install` has added.")
+    instructions: TemplateText = Field(default="", description="The system message. Tags expand in it.")
+    model: ModelField = Field(default=None, description="A model's name, or a Model.")
+    tools: tuple[_AnyTool, ...] = Field(default=(), description="Typed functions, and operations such as `email.send`.")
+    max_steps: PositiveInt = Field(default=MAX_STEPS, description="How many replies the model may take to answer.")
+    description: str = Field(default="", description="What it is good at, for choosing within a team.")
+    effects: ToolNames = Field(default=(), description="The functions that change the world, and so are called once.")
+    approve: ToolNames = Field(default=(), description="The tools that wait for a person. Such functions have effects.")
+    timeout: PositiveFloat = Field(default=TIMEOUT, description="Seconds for one call of a function.")
+    plugins: tuple[PluginField, ...] = Field(default=(), description="What `install` has added.")
 
     def __init__(self, *first: Any, **fields: Any) -> None:
         """`Agent(name, instructions, model, tools, max_steps)`, by position or by keyword."""

@@ -81,8 +81,8 @@ class ApiKey(Auth):
     kind = "api_key"
 
     env: Variable = Field(description="The environment variable that holds the key.")
-    header: str | None = Field(None, pattern=r"^[\w-]+$", description="The header that carries the key.")
-    query: str | None = Field(None, description="The query parameter that carries the key.")
+    header: str | None = Field(default=None, pattern=r"^[\w-]+$", description="The header that carries the key.")
+    query: str | None = Field(default=None, description="The query parameter that carries the key.")
     level: Literal["user", "service"] = "user"
 
     def __init__(self, env: str | None = None, **fields: Any) -> None:
@@ -117,7 +117,7 @@ class Basic(Auth):
     kind = "basic"
 
     user: str | None = None
-    user_env: Variable | None = Field(None, description="The environment variable that holds the user name.")
+    user_env: Variable | None = Field(default=None, description="The environment variable that holds the user name.")
     password_env: Variable = Field(description="The environment variable that holds the password.")
 
     def __init__(self, user: str | None = None, **fields: Any) -> None:
@@ -157,12 +157,14 @@ class OAuth(Auth):
     kind = "oauth"
 
     client_id: str | None = None
-    client_secret_env: Variable | None = Field(None, description="The variable that holds the client's secret.")
+    client_secret_env: Variable | None = Field(default=None, description="The variable that holds the client's secret.")
     token_url: Url | None = None
-    authorize_url: Url | None = Field(None, description="Where a person consents. Without it: client credentials.")
+    authorize_url: Url | None = Field(
+        default=None, description="Where a person consents. Without it: client credentials."
+    )
     scopes: tuple[str, ...] = ()
-    redirect_uri: Url = Field("http://127.0.0.1:8765/callback", description="As registered with the provider.")
-    resource: Url | None = Field(None, description="The server that the token is for, if the provider asks.")
+    redirect_uri: Url = Field(default="http://127.0.0.1:8765/callback", description="As registered with the provider.")
+    resource: Url | None = Field(default=None, description="The server that the token is for, if the provider asks.")
 
     @field_validator("scopes", mode="before")
     @classmethod

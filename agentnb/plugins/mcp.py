@@ -36,10 +36,12 @@ class Mcp(Remote):
     kind = "mcp"
 
     command: tuple[str, ...] | None = Field(
-        None, min_length=1, description="The program and its arguments. `env:NAME` is a secret."
+        default=None, min_length=1, description="The program and its arguments. `env:NAME` is a secret."
     )
-    url: Url | None = Field(None, description="The address of a server that speaks streamable HTTP.")
-    env: dict[str, str] = Field({}, description="Variables for the command: a value, or `env:NAME` for a secret.")
+    url: Url | None = Field(default=None, description="The address of a server that speaks streamable HTTP.")
+    env: dict[str, str] = Field(
+        default={}, description="Variables for the command: a value, or `env:NAME` for a secret."
+    )
 
     @field_validator("command", mode="before")
     @classmethod

@@ -38,7 +38,7 @@ class OpenApi(Remote):
     kind = "openapi"
 
     spec: str | dict[str, Any] = Field(description="The document: a file, a URL, or the document itself.")
-    base_url: Url | None = Field(None, description="In place of the document's first server.")
+    base_url: Url | None = Field(default=None, description="In place of the document's first server.")
 
     @field_validator("spec", mode="before")
     @classmethod

@@ -53,9 +53,9 @@ class Plugin(Definition):
     sign_ins: ClassVar[tuple[type[Auth], ...]] = ()
 
     name: str = Field(description="What its operations are called by: `name.operation`.")
-    auth: AuthField = Field(None, description="How it signs in: an ApiKey, Basic or OAuth.")
-    approve: bool | ToolNames = Field(False, description="The operations that wait for a person; true for all.")
-    timeout: PositiveFloat = Field(TIMEOUT, description="Seconds for one call.")
+    auth: AuthField = Field(default=None, description="How it signs in: an ApiKey, Basic or OAuth.")
+    approve: bool | ToolNames = Field(default=False, description="The operations that wait for a person; true for all.")
+    timeout: PositiveFloat = Field(default=TIMEOUT, description="Seconds for one call.")
 
     @staticmethod
     def openapi(

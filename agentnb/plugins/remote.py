@@ -12,7 +12,7 @@ class Remote(Plugin):
     sign_ins = (ApiKey, Basic, OAuth)
 
     read_only: bool | ToolNames = Field(
-        False, description="Operations that change nothing though they do not say so, such as a search by POST."
+        default=False, description="Operations that change nothing though they do not say so, such as a search by POST."
     )
 
     def only_reads(self, operation: str) -> bool:

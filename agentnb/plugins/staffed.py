@@ -22,8 +22,8 @@ class Staffed(Node):
 
     tuning = Node.tuning | {"repeat"}
 
-    model: ModelField = Field(None, description="A model's name, or a Model.")
-    repeat: bool = Field(False, description="Do side effects again in every run, even with the same arguments.")
+    model: ModelField = Field(default=None, description="A model's name, or a Model.")
+    repeat: bool = Field(default=False, description="Do side effects again in every run, even with the same arguments.")
 
     def agents_named(self) -> Sequence[Agent | str]:
         raise NotImplementedError
@@ -70,7 +70,7 @@ class Answering(Staffed):
     """A node that gives a model's text or, with `outputs`, a dict."""
 
     outputs: Annotated[Any, WithJsonSchema({"type": ["string", "object", "array"]})] = Field(
-        None, description="The fields to return, such as `topic: a|b, urgent: bool`."
+        default=None, description="The fields to return, such as `topic: a|b, urgent: bool`."
     )
 
     @model_validator(mode="after")

@@ -84,22 +84,26 @@ class Node(Definition):
     """Fields that leave a finished value valid when they are edited."""
 
     name: Name = Field(description="The name that the node writes.")
-    description: str = Field("", description="A note for people.")
-    for_each: ExpressionText | None = Field(None, description="A list or table: run once for each `item`.")
-    group_by: Names = Field((), description="Columns of the for_each table: an item for each group.")
-    concurrency: PositiveInt | None = Field(None, description="How many rows run at once.")
-    requests_per_minute: PositiveFloat | None = Field(None, description="How many rows may start in a minute.")
-    when: ExpressionText | None = Field(None, description="Run only if this holds; for each row if it reads `item`.")
-    after: Names = Field((), description="Nodes to wait for, without reading them.")
-    join: Literal["any", "all"] | None = Field(None, description="How many incoming edges must be live.")
-    priority: int = Field(0, description="Among ready nodes, higher goes first.")
-    input_mapping: dict[str, str] = Field({}, description="A name in the run, to the name that the node reads.")
-    output_mapping: dict[str, Name] = Field({}, description="An output, to the name that it is published under.")
-    retries: int = Field(0, ge=0, description="Further tries after a failure.")
-    timeout: PositiveFloat | None = Field(None, description="Seconds for one try, of one row.")
-    on_error: Literal["fail", "continue"] = Field("fail", description="`continue` goes on with gaps.")
-    cache: bool | str | None = Field(None, description="Reuse values: true, or an age such as 1d.")
-    save_to: TemplateText | None = Field(None, description="`memory`, or a file to write the value to.")
+    description: str = Field(default="", description="A note for people.")
+    for_each: ExpressionText | None = Field(default=None, description="A list or table: run once for each `item`.")
+    group_by: Names = Field(default=(), description="Columns of the for_each table: an item for each group.")
+    concurrency: PositiveInt | None = Field(default=None, description="How many rows run at once.")
+    requests_per_minute: PositiveFloat | None = Field(default=None, description="How many rows may start in a minute.")
+    when: ExpressionText | None = Field(
+        default=None, description="Run only if this holds; for each row if it reads `item`."
+    )
+    after: Names = Field(default=(), description="Nodes to wait for, without reading them.")
+    join: Literal["any", "all"] | None = Field(default=None, description="How many incoming edges must be live.")
+    priority: int = Field(default=0, description="Among ready nodes, higher goes first.")
+    input_mapping: dict[str, str] = Field(default={}, description="A name in the run, to the name that the node reads.")
+    output_mapping: dict[str, Name] = Field(
+        default={}, description="An output, to the name that it is published under."
+    )
+    retries: int = Field(default=0, ge=0, description="Further tries after a failure.")
+    timeout: PositiveFloat | None = Field(default=None, description="Seconds for one try, of one row.")
+    on_error: Literal["fail", "continue"] = Field(default="fail", description="`continue` goes on with gaps.")
+    cache: bool | str | None = Field(default=None, description="Reuse values: true, or an age such as 1d.")
+    save_to: TemplateText | None = Field(default=None, description="`memory`, or a file to write the value to.")
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 class Edge(Definition):
     source: str
     target: str
-    when: ExpressionText | None = Field(None, description="The edge is live, or the loop goes on, while this holds.")
-    priority: int = Field(0, description="Added to the target's priority.")
-    max_iterations: PositiveInt | None = Field(None, description="Makes a loop of at most this many passes.")
+    when: ExpressionText | None = Field(
+        default=None, description="The edge is live, or the loop goes on, while this holds."
+    )
+    priority: int = Field(default=0, description="Added to the target's priority.")
+    max_iterations: PositiveInt | None = Field(default=None, description="Makes a loop of at most this many passes.")
 
 
 class Resource(Definition):

@@ -22,7 +22,7 @@ class OpenAILLMConfig(Module):
 
     llm_type: str = "OpenAILLM"
     model: str
-    openai_key: str | None = Field(None, exclude=True, repr=False)
+    openai_key: str | None = Field(default=None, exclude=True, repr=False)
     base_url: str | None = None
     output_response: bool = False
     temperature: float | None = None

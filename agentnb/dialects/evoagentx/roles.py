@@ -28,14 +28,16 @@ class Role(Definition):
     outputs: Ports = ()
     prompt: str = Field(description="The user message, with each input as {name}.")
     system_prompt: str | None = None
-    examples: tuple[tuple[str, str], ...] = Field((), description="Earlier turns: a question and its reply.")
+    examples: tuple[tuple[str, str], ...] = Field(default=(), description="Earlier turns: a question and its reply.")
     model: ModelField = None
     parse_mode: parsing.Mode = "title"
     title_format: str = parsing.TITLE_FORMAT
     parse_func: Held | None = None
     output_parser: Held | None = None
-    tools: dict[str, tuple[Held, ...] | None] = Field({}, description="By name; null if nobody has supplied it.")
-    max_steps: PositiveInt = Field(20, description="How many replies the model may spend on tools.")
+    tools: dict[str, tuple[Held, ...] | None] = Field(
+        default={}, description="By name; null if nobody has supplied it."
+    )
+    max_steps: PositiveInt = Field(default=20, description="How many replies the model may spend on tools.")
 
     @model_validator(mode="after")
     def _check_parsing(self) -> Self:

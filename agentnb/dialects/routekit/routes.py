@@ -18,7 +18,7 @@ _HELPERS = {"len": len, "int": int, "float": float, "str": str}
 
 class Route(Definition):
     target: str = Field(description="The id of the next node.")
-    condition: str | None = Field(None, description="A label, or an expression over the state.")
+    condition: str | None = Field(default=None, description="A label, or an expression over the state.")
 
 
 def by_decision(routes: Sequence[Route], decision: Any) -> str | None:

@@ -46,10 +46,10 @@ class Email(Plugin):
     sign_ins = (Basic,)
 
     host: str = Field(pattern=r"^[\w.:-]+$", description="The SMTP server.")
-    port: int = Field(587, gt=0, lt=65536, description="Its port.")
+    port: int = Field(default=587, gt=0, lt=65536, description="Its port.")
     sender: Addresses = Field(description="The From address.")
     tls: Literal["auto", "starttls", "ssl", "off"] = Field(
-        "auto", description="`auto` is SSL on port 465, and otherwise STARTTLS where the server offers it."
+        default="auto", description="`auto` is SSL on port 465, and otherwise STARTTLS where the server offers it."
     )
 
     def reach(self) -> str:

@@ -41,10 +41,10 @@ class Sql(Plugin):
     kind = "sql"
 
     database: Annotated[str, PlainValidator(_address, json_schema_input_type=str), PlainSerializer(str)] | None = Field(
-        None, description="A URL, or `env:NAME` for a variable that holds one."
+        default=None, description="A URL, or `env:NAME` for a variable that holds one."
     )
-    folder: PathText | None = Field(None, description="A folder in which each file is a table.")
-    max_rows: PositiveInt = Field(1000, description="A query that gives more is refused.")
+    folder: PathText | None = Field(default=None, description="A folder in which each file is a table.")
+    max_rows: PositiveInt = Field(default=1000, description="A query that gives more is refused.")
 
     @model_validator(mode="after")
     def _check_one_source(self) -> Self:

@@ -31,12 +31,16 @@ class Step(BaseModel):
 
     name: Name
     kind: Literal["llm", "template", "tool"] = "llm"
-    text: str = Field("", description="The prompt, template or instruction. {{ name }} is an input or another step.")
-    tool: str | None = Field(None, description="For a tool step: one of your other tools, such as email.send.")
-    arguments: dict[str, Any] | None = Field(None, description="For a tool step: its arguments, as templates.")
-    outputs: str | None = Field(None, description="For an llm step: fields to return, such as `topic: a|b, ok: bool`.")
-    for_each: str | None = Field(None, description="A list. The step runs for each {{ item }} of it.")
-    when: str | None = Field(None, description="A Jinja condition.")
+    text: str = Field(
+        default="", description="The prompt, template or instruction. {{ name }} is an input or another step."
+    )
+    tool: str | None = Field(default=None, description="For a tool step: one of your other tools, such as email.send.")
+    arguments: dict[str, Any] | None = Field(default=None, description="For a tool step: its arguments, as templates.")
+    outputs: str | None = Field(
+        default=None, description="For an llm step: fields to return, such as `topic: a|b, ok: bool`."
+    )
+    for_each: str | None = Field(default=None, description="A list. The step runs for each {{ item }} of it.")
+    when: str | None = Field(default=None, description="A Jinja condition.")
 
     def node(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True, exclude={"text"}) | {_MAIN_FIELDS[self.kind]: self.text}
@@ -47,8 +51,10 @@ class Workflows(Plugin):
 
     kind = "workflows"
 
-    folder: PathText = Field("agent_workflows", description="Where they are kept, as files that agentnb.load reads.")
-    timeout: PositiveFloat = Field(10 * TIMEOUT, description="Seconds for one call.")
+    folder: PathText = Field(
+        default="agent_workflows", description="Where they are kept, as files that agentnb.load reads."
+    )
+    timeout: PositiveFloat = Field(default=10 * TIMEOUT, description="Seconds for one call.")
     _agent: Agent | None = None
 
     def reach(self) -> str:

@@ -20,9 +20,9 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     sheet: str | int | None = None
-    header: int | None = Field(None, ge=0)
-    footer: int | None = Field(None, ge=0)
-    delimiter: str | None = Field(None, pattern=r'^[^"\r\n]$')
+    header: int | None = Field(default=None, ge=0)
+    footer: int | None = Field(default=None, ge=0)
+    delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
     decimal: Literal[".", ","] | None = None
     dates: DateOrder | None = None
     text: tuple[str, ...] = ()
