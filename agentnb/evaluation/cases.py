@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agentnb.engine import locating
-from agentnb.spec.errors import GraphError
+from agentnb.spec.errors import GraphError, suggest
 from agentnb.spec.node import ITEM
 from agentnb.spec.pins import fields_shown
 from agentnb.spec.plan import Plan
@@ -120,6 +120,23 @@ class Cases:
             if lost := next((v for v in (case.result.value, *case.inputs.values()) if isinstance(v, Lost)), None):
                 raise GraphError(f"{about} holds a {lost.kind}, which the store could not keep. Run it again.")
 
+    def split(self, outputs: list[str]) -> None:
+        """If the one value is a table with these columns, make a case of each row, as if the node were mapped."""
+        whole = self.each[0].result if not self.mapped else None
+        if not whole or not is_table(table := whole.value) or outputs == [self.node.name] or table.empty:
+            return
+        for output in outputs:
+            if output not in table.columns:
+                raise GraphError(
+                    f"The table of {self.path!r} has no column {output!r}.{suggest(output, table.columns)}"
+                )
+        self.mapped, self.each = True, []
+        for row, (label, cells) in enumerate(zip(table.index, rows_of(table), strict=True)):
+            value = {output: cells.pop(output) for output in outputs}
+            self.each.append(
+                Case((row,), label, cells, replace(whole, value=value, seconds=whole.seconds / len(table)))
+            )
+
     def outputs(self, case: Case) -> dict[str, Any]:
         """A case's value by output. A value without named parts goes under the node's name."""
         if not case.completed:
@@ -142,8 +159,8 @@ class Cases:
 
     def calls(self) -> list[Call]:
         """The model calls behind the cases' values."""
-        here, rows = Address(self.path), {case.rows for case in self.each}
-        depth = max(map(len, rows), default=0)
+        depth = locating.depth(self.plan, self.path)[0] + bool(self.node.for_each)
+        here, rows = Address(self.path), {case.rows[:depth] for case in self.each}
         found = (call for call in self.record.calls if here.contains(call.address))
         return [call for call in found if call.address.rows[:depth] in rows and still_counts(self.record, call)]
 

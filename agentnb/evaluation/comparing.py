@@ -83,7 +83,7 @@ class Comparison:
     def __init__(self, before: Run, after: Run, node: str, scoring: Scoring, overlap: bool) -> None:
         self.node = node
         self._runs = before, after
-        self._cases = old, new = Cases(before._plan, before._record, node), Cases(after._plan, after._record, node)
+        self._cases = old, new = scoring.cases(before._runner, node), scoring.cases(after._runner, node)
         self._label_columns = scoring.columns(new)
         pairs = pair(old, new, self._label_columns, overlap)
         # The later run's expected values hold for both, in case a wrong one was corrected in between.

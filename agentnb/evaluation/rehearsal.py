@@ -100,7 +100,7 @@ def _partly_done_source(runner: Runner, name: str) -> str | None:
     inner_inputs = plan.inner[name].inputs if name in plan.inner else ()
     edge = plan.incoming[name].get(source.name)
     conditional = (edge and edge.when) or (node.when and not node.when_is_for_rows)
-    if conditional or node.for_each in {*(read.name for read in node.reads()), *inner_inputs}:
+    if conditional or node.for_each in {*(read.name for read in node.reads_in(plan.workflow)), *inner_inputs}:
         return None
     others = all(record.status_of(other) in SETTLED for other in plan.before[name] - {source.name})
     return source.name if others and rows.counts().keys() - {NodeStatus.WAITING, NodeStatus.PENDING} else None

@@ -216,7 +216,8 @@ def _lines(request: dict[str, Any]) -> list[str]:
         lines += [f"{message.get('role')}:", *(f"  {line}" for line in str(message.get("content") or "").split("\n"))]
         lines += [f"  {json.dumps(others, ensure_ascii=False)}"] * bool(others)
     rest = {name: part for name, part in request.items() if name != "messages"}
-    return lines + json.dumps(rest, indent=2, sort_keys=True, ensure_ascii=False, default=str).splitlines()[1:-1]
+    written = json.dumps(rest, indent=2, sort_keys=True, ensure_ascii=False, default=str).splitlines()[1:-1]
+    return [*lines, *["settings:"] * bool(lines and written), *written]
 
 
 def _read(file: Path) -> _Recording:

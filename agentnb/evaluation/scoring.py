@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -44,6 +44,12 @@ class Scoring:
     def by_equality(self) -> bool:
         return self.scorer is None and self.rubric is None
 
+    def cases(self, runner: Runner, path: str) -> Cases:
+        cases = Cases(runner.plan, runner.record, path)
+        if isinstance(self.expected, Mapping) and self.expected:
+            cases.split(list(self.expected))
+        return cases
+
     def columns(self, cases: Cases) -> list[str]:
         """The columns of the input that hold expected values."""
         if self.expected is None or is_table(self.expected):
@@ -62,7 +68,7 @@ def evaluate(
 ) -> Evaluation:
     if not (scoring := Scoring(expected, scorer, rubric, judge)):
         raise GraphError("Say what is right: expected={'output': 'column'}, scorer=function, or rubric='...'.")
-    evaluation = Evaluation(run._runner, Cases(run._plan, run._record, node), scoring)
+    evaluation = Evaluation(run._runner, scoring.cases(run._runner, node), scoring)
     warn_of(evaluation._doubts)
     return evaluation
 

@@ -11,7 +11,7 @@ from agentnb import launch
 from agentnb.engine.budget import Budget
 from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
-from agentnb.evaluation.cases import Cases, Unfinished, still_counts
+from agentnb.evaluation.cases import Unfinished, still_counts
 from agentnb.evaluation.comparing import usage
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.evaluation.trials import checked_model, finish, trial_options, without_saving
@@ -93,6 +93,7 @@ def sweep(
     sample: int | None = None,
     model: Model | str | None = None,
     budget: Budget | float | None = None,
+    cache: bool = True,
 ) -> Sweep:
     """Every variant is checked before any runs. `node` is the one to score, by default the last that is varied."""
     if not isinstance(variants, Mapping) or not variants:
@@ -117,9 +118,12 @@ def sweep(
     store, records = open_store(), list[Record]()
 
     def run(variant: _Variant, targets: list[str], reuse: Record | None) -> Runner:
-        runner = launch.launch(
-            variant.plan, variant.inputs, replace(options, targets=targets), store=store, reuse=reuse
-        )
+        own = replace(options, targets=targets)
+        runner = launch.launch(variant.plan, variant.inputs, own, store=store, reuse=reuse, steps=0)
+        with runner.holding():
+            # Not `cache=False` itself, which would also redo the shared nodes for each variant.
+            runner.record.change(afresh={} if cache else {"": runner.record.created})
+            runner.start()
         records.append(runner.record)
         finish(runner)
         return runner
@@ -184,7 +188,9 @@ def _variant(plan: Plan, given: dict[str, Any], choices: dict[str, tuple[Any, An
         else:
             known = ["model", *plan.inputs, *(f"{path}.{node.main}" for path, _, node in plan.walk())]
             raise GraphError(f"A sweep varies 'node.field', an input or 'model', not {key!r}.{suggest(key, known)}")
-    read = {name: value for name, value in inputs.items() if name in plan.inputs or name in plan.workflow.variables}
+    inputs = launch.gather_inputs(plan, inputs, warn=False)
+    names = inputs.keys() if plan.open_readers else {*plan.inputs, *plan.workflow.variables}
+    read = {name: value for name, value in inputs.items() if name in names}
     return _Variant({key: label for key, (label, _) in choices.items()}, plan, read)
 
 
@@ -228,7 +234,7 @@ def _outcome(runner: Runner, node: str, scoring: Scoring) -> tuple[Evaluation | 
     record = runner.record
     cost = usage([call for call in record.calls if still_counts(record, call)])
     try:
-        cases = Cases(runner.plan, record, node)
+        cases = scoring.cases(runner, node)
     except Unfinished as error:
         return None, cost | {"error": record.reason or str(error)}
     failed = {"failed": sum(bool(case.error) for case in cases.each)}

@@ -130,3 +130,14 @@ def test_the_previous_run_is_the_last_in_which_the_node_ran(graph, tickets, befo
 
     assert previous_run(before, "triage") is None
     assert len(compare(previous_run(latest, "triage"), latest, "triage").changed) == 13
+
+
+def test_a_function_that_labels_a_whole_table_is_scored_row_by_row(tickets):
+    def run(label):
+        graph = Graph()
+        graph.task(lambda tickets: tickets.assign(topic=label), name="rule")
+        return graph.run({"tickets": tickets})
+
+    comparison = compare(run("refund"), run(tickets["category"]), "rule", TOPIC)
+
+    assert (len(comparison.fixed), comparison.after.scores["accuracy"]) == (20, 1)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from agentnb import LLM, AgentnbWarning, Budget, Graph, GraphError, Subgraph, Template, compare
+from tests.support.notebook import Notebook
 from tests.support.server import Status
 
 TOPIC = {"topic": "category"}
@@ -44,6 +45,8 @@ def test_adopting_the_best_variant_or_sweeping_again_is_free(graph, tickets, ser
 
     assert (len(server.requests), again.spent) == (60, 0)
     assert again.table["cost"].tolist() == sweep.table["cost"].tolist()
+    graph.sweep(PROMPTS, {"tickets": tickets}, sample=2, cache=False)
+    assert len(server.requests) == 64
 
 
 def test_inputs_settings_and_nodes_in_subgraphs_can_be_varied(server):
@@ -101,3 +104,11 @@ def test_a_wrong_variant_is_found_before_any_is_paid_for(graph, tickets, server,
     with pytest.raises(GraphError, match=message):
         graph.sweep(variants, {"tickets": tickets}, expected=TOPIC)
     assert server.requests == []
+
+
+def test_a_variant_may_read_a_notebook_variable_that_the_graph_does_not(server):
+    with Notebook() as notebook:
+        notebook("tone = 'kindly'")
+        Graph().add(LLM(name="say", prompt="Hi")).sweep({"say.prompt": ["Hi", "Hi {{ tone }}"]})
+
+    assert server.prompts == ["Hi", "Hi kindly"]
