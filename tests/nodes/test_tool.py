@@ -114,3 +114,11 @@ def test_an_error_fails_the_node_with_its_traceback_and_a_resume_tries_again():
 def test_validation_says_what_is_missing(fields, problem):
     with pytest.raises(GraphError, match=problem):
         with_tools(Agent("other").install("files", folder="."), Tool(name="call", **fields)).validate()
+
+
+def test_an_oversized_result_fails_its_node():
+    def flood():
+        return "x" * 20_000_001
+
+    with pytest.raises(RunFailed, match="flood passed the limit of 20 MB"):
+        Graph().add(Agent("helper", tools=[flood]), Tool(name="text", tool="flood")).run()

@@ -1,3 +1,4 @@
+import socket
 import ssl
 import subprocess
 
@@ -76,3 +77,10 @@ def test_wrong_settings_are_named():
         Agent("helper").install("email", sendr="bot@example.org")
     nobody = built_in("email", host="127.0.0.1", port=free_port(), sender="bot@example.org")
     assert "Check host and port" in failure(nobody, "email.send", to="kim@example.org", subject="", body="")
+
+
+def test_a_server_that_never_greets_leaves_no_doubt():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        plugin = built_in("email", host="127.0.0.1", port=silent.getsockname()[1], sender="bot@example.org", timeout=2)
+        for _ in range(2):
+            assert "Check host and port" in failure(plugin, "email.send", to="kim@example.org", subject="", body="")

@@ -88,8 +88,10 @@ class Email(Plugin):
 
     def _connect(self) -> smtplib.SMTP:
         where, secure = f"{self.host}:{self.port}", self.tls == "ssl" or (self.tls, self.port) == ("auto", 465)
+        seconds = self.context.node.timeout or self.timeout
+        # A server that never answers must be given up on before the call is, or the mail would count as in doubt.
         # Naming ourselves spares a slow look-up, and keeps this machine's name out of the mail.
-        settings: dict[str, Any] = {"local_hostname": "localhost", "timeout": self.context.node.timeout or self.timeout}
+        settings: dict[str, Any] = {"timeout": seconds / 2, "local_hostname": "localhost"}
         with contextlib.ExitStack() as on_failure:
             try:
                 if secure:
@@ -109,4 +111,6 @@ class Email(Plugin):
             except (OSError, UnicodeError) as error:
                 raise FatalError(f"Cannot use the mail server {where}: {brief(error)}. Check host and port.") from None
             on_failure.pop_all()
+        assert server.sock is not None
+        server.sock.settimeout(seconds)
         return server
