@@ -16,8 +16,9 @@ from agentnb.spec import fingerprints
 from agentnb.spec.code import Code
 from agentnb.spec.codec import digest_text
 from agentnb.spec.definition import Export
+from agentnb.spec.pieces import function_piece
 from agentnb.spec.secrets import is_secret_name, redact
-from agentnb.spec.sources import Carrier, function_piece
+from agentnb.spec.sources import Carrier
 
 T = TypeVar("T")
 

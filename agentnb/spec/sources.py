@@ -6,30 +6,26 @@ import ast
 import builtins
 import dataclasses
 import datetime as dt
-import dis
 import functools
 import inspect
 import json
-import linecache
 import re
 import sys
-import textwrap
 from collections.abc import Iterator
 from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, islice
 from pathlib import PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from agentnb.spec import codec, limits
 from agentnb.spec.fingerprints import is_users, outside_names
+from agentnb.spec.pieces import Piece, class_piece, function_piece, globals_of
 from agentnb.spec.secrets import is_secret_name, redact
 from agentnb.spec.values import SCALARS, is_instance, is_missing, is_series, is_table
-
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
 
 class Carried(NamedTuple):
@@ -37,12 +33,6 @@ class Carried(NamedTuple):
     source: str
     """Empty if the function's own source cannot be found."""
     missing: list[str]
-
-
-class _Piece(NamedTuple):
-    text: str
-    header_names: tuple[str, ...]
-    """What its decorators, defaults and annotations mention; for a class, all of it."""
 
 
 class _TooLarge(TypeError):
@@ -72,7 +62,7 @@ class Carrier:
         imports = sorted(self.imports, key=lambda line: ("__future__" not in line, line.startswith("from"), line))
         return "\n\n".join(filter(None, ["\n".join(imports), *self.blocks]))
 
-    def define(self, name: str, value: Any, piece: _Piece) -> None:
+    def define(self, name: str, value: Any, piece: Piece) -> None:
         self.bound[name] = value
         inner = inspect.unwrap(value)
         is_function = isinstance(inner, FunctionType)
@@ -82,7 +72,7 @@ class Carrier:
             used |= outside_names(inner) | _defaults(inner, piece)
             if not set(piece.header_names) <= used.keys() | vars(builtins).keys():
                 self.imports.add("from __future__ import annotations")
-            self._check_defined(_globals_of(inner.__code__), namespace)
+            self._check_defined(globals_of(inner.__code__), namespace)
         for each, item in used.items():
             self.bind(each, item)
             if isinstance(item, ModuleType):
@@ -120,9 +110,9 @@ class Carrier:
         else:
             self._constant(name, value)
 
-    def _own_piece(self, value: Any) -> _Piece | None:
+    def _own_piece(self, value: Any) -> Piece | None:
         if isinstance(value, type):
-            return _class_piece(value) if value.__module__ in ("__main__", self.home.get("__name__")) else None
+            return class_piece(value) if value.__module__ in ("__main__", self.home.get("__name__")) else None
         inner = inspect.unwrap(value) if callable(value) else None
         if isinstance(inner, FunctionType) and (inner.__globals__ is self.home or inner.__module__ == "__main__"):
             return function_piece(inner.__code__) if is_users(inner) else None
@@ -254,21 +244,11 @@ def _submodules(name: str, module: ModuleType, text: str) -> Iterator[str]:
         yield from (f"import {each}" + " as _" * (name != module.__name__) for each in dotted if each in sys.modules)
 
 
-@functools.lru_cache(maxsize=4096)
-def _globals_of(code: CodeType, reads: tuple[str, ...] = ("LOAD_GLOBAL",)) -> tuple[str, ...]:
-    """The outside names that `code` and the functions in it read, and do not set themselves."""
-    steps = list(dis.get_instructions(code))
-    own = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
-    names = [step.argval for step in steps if step.opname in reads and step.argval not in own]
-    names += (name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_of(each, reads))
-    return tuple(dict.fromkeys(names))
-
-
 def _closes(value: Any) -> bool:
     return isinstance(value, FunctionType) and bool(value.__closure__) and not value.__code__.co_cellvars
 
 
-def _defaults(function: FunctionType, piece: _Piece) -> dict[str, Any]:
+def _defaults(function: FunctionType, piece: Piece) -> dict[str, Any]:
     """For `k=k`, the value that the name had when the function was made."""
     if not function.__defaults__ and not function.__kwdefaults__:
         return {}
@@ -290,80 +270,3 @@ def _import_of(name: str, value: Any) -> str | None:
         if getattr(sys.modules.get(candidate), own_name, None) is value:
             return f"from {candidate} import {own_name}" + (f" as {name}" if name != own_name else "")
     return None
-
-
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[int, list[_Definition]]:
-    """The functions and classes in a file, by their first line."""
-    try:
-        tree = compile(text, "<source>", "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    except (SyntaxError, ValueError):
-        return {}
-    found: dict[int, list[_Definition]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, _Definition):
-            first = min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
-            found.setdefault(first, []).append(node)
-    return found
-
-
-def function_piece(code: CodeType) -> _Piece | None:
-    return _located(code, code.co_filename)
-
-
-# Code objects from different files can be equal, so the file is part of the key.
-@functools.lru_cache(maxsize=4096)
-def _located(code: CodeType, filename: str) -> _Piece | None:
-    lines = linecache.getlines(filename)
-    found = _definitions("".join(lines)).get(code.co_firstlineno, [])
-    found = [node for node in found if getattr(node, "name", "<lambda>") == code.co_name]
-    if len(found) > 1:  # Several lambdas on one line: ours holds the code's last column.
-        spots = {(line, column) for line, _, column, _ in code.co_positions()}
-        found = [n for n in found if isinstance(n, ast.Lambda) and (n.body.lineno, n.body.col_offset) in spots]
-    return _piece(found[0], lines) if found else None
-
-
-def _class_piece(kind: type) -> _Piece | None:
-    # A notebook's classes have no file, so their cell is searched for, newest first.
-    own_file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    cells = [name for name, entry in linecache.cache.copy().items() if len(entry) == 4 and entry[1] is None]
-    for filename in [own_file] if own_file else reversed(cells):
-        lines = linecache.getlines(filename)
-        if f"class {kind.__name__}" in (text := "".join(lines)):
-            for nodes in reversed(_definitions(text).values()):
-                if isinstance(nodes[0], ast.ClassDef) and nodes[0].name == kind.__name__:
-                    return _piece(nodes[0], lines)
-    return None
-
-
-def _piece(node: _Definition, lines: list[str]) -> _Piece:
-    if isinstance(node, ast.Lambda):
-        return _Piece(ast.unparse(node), _names([node.args]))
-    decorators = [each for each in node.decorator_list if not re.match(r"[\w.]+\.task\b", ast.unparse(each))]
-    written = "".join(lines[node.lineno - 1 : node.end_lineno])
-    body = textwrap.dedent(written).rstrip()
-    if node.col_offset and not _same(body, node):  # Dedenting changed a multi-line string.
-        body = ast.unparse(type(node)(**vars(node) | {"decorator_list": []}))
-    text = "".join(f"@{ast.unparse(each)}\n" for each in decorators) + body
-    if isinstance(node, ast.ClassDef):
-        try:  # Compiled, so that a method's own `df` is not taken for the notebook's.
-            code = compile(text, "<class>", "exec", dont_inherit=True)
-        except SyntaxError:  # It has a `nonlocal` of the function around it.
-            return _Piece(text, _names([node]))
-        return _Piece(
-            text, tuple(each for each in _globals_of(code, ("LOAD_GLOBAL", "LOAD_NAME")) if each != "__name__")
-        )
-    return _Piece(text, _names([*decorators, node.args, *filter(None, [node.returns])]))
-
-
-def _same(text: str, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
-    try:
-        again = ast.parse(text).body[0]
-    except SyntaxError:
-        return False
-    return isinstance(again, type(node)) and list(map(ast.dump, again.body)) == list(map(ast.dump, node.body))
-
-
-def _names(trees: list[Any]) -> tuple[str, ...]:
-    names = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return tuple(dict.fromkeys(node.id for node in names if isinstance(node.ctx, ast.Load)))
