@@ -99,10 +99,19 @@ def _compose(text: str) -> Any:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
+    from ruamel.yaml.scanner import Scanner
 
     if len(text) > limits.YAML_CHARACTERS:
         raise GraphError(f"Its size is past the limit for YAML, {limits.YAML_CHARACTERS:,} characters. Use JSON.")
+
+    class ShallowScanner(Scanner):
+        def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+            if self.flow_level > limits.NESTING:  # The scanner runs ahead, and slows with each open bracket.
+                raise too_deep()
+            super().fetch_flow_collection_start(*args, **kwargs)
+
     yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = ShallowScanner
     yaml.composer.warn_double_anchors = False
     try:
         documents = [node for node in yaml.compose_all(text) if node.value != ""]
@@ -122,6 +131,8 @@ def _compose(text: str) -> Any:
 
 def _explain(text: str, error: Any) -> GraphError:
     line = (error.problem_mark or error.context_mark).line + 1
+    if line > 1 and ":\xa0" in _written(text, line - 1):  # That line ran on into this one.
+        line -= 1
     for start, hint in _HINTS.items():
         if re.search(start, _written(text, line)):
             return _at(text, line, hint)

@@ -128,7 +128,9 @@ def parse(data: Any, origin: Origin) -> Workflow:
         raise GraphError(
             f"The format is {version!r}, and this agentnb reads {FORMAT!r}." + (" Upgrade agentnb." if newer else "")
         )
-    file = File(**{str(key): part for key, part in data.items() if key != "$schema" and part is not None})
+    if unknown := [key for key in data if key != "$schema" and key not in File.model_fields]:
+        raise GraphError(*(f"A workflow has no field {key!r}.{suggest(key, File.model_fields)}" for key in unknown))
+    file = File(**{key: part for key, part in data.items() if key != "$schema" and part is not None})
     if len(file.nodes) > limits.NODES:
         raise GraphError(f"The file has {len(file.nodes):,} nodes; the limit is {limits.NODES:,}.")
     untrusted = {".model"}

@@ -60,6 +60,8 @@ class Plan:
         self.loops: list[Loop] = []
         """Outer loops come before the loops inside them."""
         self.cycle: str | None = None
+        self._counted = len(self.nodes)
+        """In the outermost plan: the nodes at every depth so far, which a few files can multiply without end."""
 
         for node in self.nodes.values():
             if isinstance(node, Container):
@@ -74,6 +76,8 @@ class Plan:
             self._sort(self.waits)
 
     def _add_child(self, node: Container, parents: tuple[Plan, ...]) -> None:
+        if (top := (*parents, self)[0])._counted > limits.NODES:
+            return
         try:
             child = node.child(self.workflow)
         except AgentnbError as error:
@@ -85,7 +89,11 @@ class Plan:
             self.problems.append(f"Node {node.name!r} makes a graph include itself: {route}. Use a loop edge instead.")
         elif len(lineage) > limits.SUBGRAPH_DEPTH:
             self.problems.append(f"Node {node.name!r} nests subgraphs past the limit of {limits.SUBGRAPH_DEPTH}.")
+        elif top._counted + len(child.nodes) > limits.NODES:
+            top._counted += len(child.nodes)
+            top.problems.append(f"With those of its subgraphs, the graph is past the limit of {limits.NODES:,} nodes.")
         else:
+            top._counted += len(child.nodes)
             self.inner[node.name] = Plan(child, lineage)
 
     def _reads_of(self, node: Node) -> dict[str, Read]:

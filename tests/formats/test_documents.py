@@ -65,6 +65,7 @@ def test_aliases_are_copies_and_merge():
         ('{\n\t"a": 1,\n\t"a": 2\n}', "line 3: the key 'a' is repeated from line 2"),
         ("tasks:\n\t- name: a", "line 2 .* has a tab"),
         ("tasks:\n\xa0\xa0name: a", "line 2 .* no-break"),
+        ("name:\xa0a\ngoal: b", "line 1 .* no-break"),
         ("a: 1\nprompt: {{ x }}", "line 2 .* needs quotes"),
         ("a: 1\nprompt: {{ x }} and more", "line 2 .* needs quotes"),
         ("prompt: Answer this: why?", "line 1 .* needs quotes"),
