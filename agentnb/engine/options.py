@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from agentnb.engine.budget import Budget, Ledger
 from agentnb.models.backend import Reply, Request
 from agentnb.models.model import Model, as_model, default_model, named_model
+from agentnb.spec.errors import FatalError
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
@@ -25,6 +26,17 @@ class StandIn(Protocol):
     def reply(self, context: Context, model: Model, request: Request, rank: int) -> Reply: ...
 
     def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> Any: ...
+
+
+class _EndedReplay:
+    """Stands in when a stored replay is opened, so that resuming it does not turn to real models and tools."""
+
+    reuses = False
+
+    def reply(self, *_: Any, **__: Any) -> NoReturn:
+        raise FatalError("This run was a replay, and its recording is no longer open. Run it again with replay=.")
+
+    tool_result = reply
 
 
 @dataclass
@@ -61,9 +73,11 @@ class Options:
     def dump(self) -> dict[str, Any]:
         """What a later process needs to resume."""
         parts = {"model": self.model and self.model.dump(), "budget": self.budget and self.budget.dump()}
-        return {"targets": self.targets, "sample": self.sample, "preview": self.preview} | parts
+        replayed = {"stand_in": self.stand_in is not None}
+        return {"targets": self.targets, "sample": self.sample, "preview": self.preview} | parts | replayed
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> Options:
         model, budget = data.get("model"), data.get("budget")
-        return cls(**data | {"model": model and Model(**model), "budget": budget and Budget(**budget)})
+        parts = {"model": model and Model(**model), "budget": budget and Budget(**budget)}
+        return cls(**data | parts | {"stand_in": _EndedReplay() if data.get("stand_in") else None})

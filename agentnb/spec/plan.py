@@ -276,7 +276,7 @@ class Plan:
     @cached_property
     def rivals(self) -> dict[str, list[tuple[str, str]]]:
         """By node: each other node that writes one of its names with no path between them, and that name."""
-        rivals = defaultdict(list)
+        rivals: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for name, writers in self.writers.items():
             if len(writers) > 1:
                 below = {writer: reachable([writer], self.followers) for writer in writers}
