@@ -1,7 +1,44 @@
 """A debugger and a spreadsheet for LLM workflows, inside the notebook."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentnb.asking import ask as ask
+    from agentnb.engine.budget import Budget as Budget
+    from agentnb.evaluation.comparing import compare as compare
+    from agentnb.graph import Graph as Graph
+    from agentnb.history import prune as prune
+    from agentnb.history import runs as runs
+    from agentnb.history import store_size as store_size
+    from agentnb.loading import load as load
+    from agentnb.memory.collection import Memory as Memory
+    from agentnb.models.model import Model as Model
+    from agentnb.nodes.approval import Approval as Approval
+    from agentnb.nodes.llm import LLM as LLM
+    from agentnb.nodes.python import Python as Python
+    from agentnb.nodes.sql import SQL as SQL
+    from agentnb.nodes.subgraph import Subgraph as Subgraph
+    from agentnb.nodes.team import Team as Team
+    from agentnb.nodes.template import Template as Template
+    from agentnb.nodes.tool import Tool as Tool
+    from agentnb.plugins.agent import Agent as Agent
+    from agentnb.plugins.auth import ApiKey as ApiKey
+    from agentnb.plugins.auth import Basic as Basic
+    from agentnb.plugins.auth import OAuth as OAuth
+    from agentnb.plugins.marketplace import marketplace as marketplace
+    from agentnb.plugins.plugin import Plugin as Plugin
+    from agentnb.resuming import open_run as open_run
+    from agentnb.run import Run as Run
+    from agentnb.spec.errors import AgentnbError as AgentnbError
+    from agentnb.spec.errors import AgentnbWarning as AgentnbWarning
+    from agentnb.spec.errors import GraphError as GraphError
+    from agentnb.spec.errors import NodeError as NodeError
+    from agentnb.spec.errors import RunFailed as RunFailed
+    from agentnb.spec.errors import StoreError as StoreError
+    from agentnb.spec.record import NodeStatus as NodeStatus
+    from agentnb.spec.record import RunStatus as RunStatus
+    from agentnb.tables.reading import read_table as read_table
 
 __version__ = "1.0.0"
 

@@ -290,7 +290,7 @@ class Graph:
             cache=cache,
             store=bool(store),
             steps=0 if paused else None,
-            reuse=earlier and earlier._record,
+            reuse=earlier._record if earlier else None,
         )
         if paused:
             runner.wait()

@@ -32,7 +32,7 @@ ASKS = 3
 GRACE_SECONDS = 10
 """How long a call in flight may go on after a stop, so that what is being paid for is kept."""
 
-_in_flight: dict[tuple[object, str, str, int], asyncio.Task[Any]] = {}
+_in_flight: dict[tuple[object, str, str, int], asyncio.Task[Answer]] = {}
 
 
 class Answer(NamedTuple):

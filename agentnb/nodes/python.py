@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,10 @@ class Python(Node):
     portable = True
 
     function: Code = Field(description="A function, or its source.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, function: Code | Callable[..., Any] | str, **options: Any) -> None: ...
 
     @model_validator(mode="before")
     @classmethod
