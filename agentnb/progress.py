@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from typing import Any
 
 from agentnb import notebook
@@ -13,6 +14,8 @@ from agentnb.views.marks import Mark, mark_of
 
 _QUIET_SECONDS = 1.0
 _WATCHED_SECONDS, _LOGGED_SECONDS = 0.25, 5.0
+_SHARE = 0.02
+"""How much of the time may go to counting rows."""
 _MOST_NAMED = 3
 
 
@@ -34,10 +37,12 @@ def wait_with_progress(runner: Runner) -> None:
     # A log keeps every version of the line.
     interval = _WATCHED_SECONDS if sys.stderr.isatty() or notebook.shell() else _LOGGED_SECONDS
     with bar:
-        rests = False
+        rests, counting = False, 0.0
         while not rests:
-            rests = runner.wait(interval)
+            rests = runner.wait(max(interval, counting / _SHARE))
+            began = time.thread_time()
             bar.n, doing = _state(runner)
+            counting = time.thread_time() - began
             bar.set_postfix_str(doing)
 
 

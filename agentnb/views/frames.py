@@ -129,7 +129,9 @@ def inputs(
         if name not in plain:
             raise UnknownName(f"Node {path!r} does not read {name!r}.{suggest(name, plain)}")
         return as_table(plain[name], name)
-    table = table_of([{"name": local, "source": sources.get(local, "input") or "default"} for local in plain], ["name", "source"])
+    table = table_of(
+        [{"name": local, "source": sources.get(local, "input") or "default"} for local in plain], ["name", "source"]
+    )
     table["type"] = ["absent" if values[local] is SKIPPED else type(plain[local]).__name__ for local in plain]
     table["value"] = column_of([None] * len(plain))
     for index, value in enumerate(plain.values()):

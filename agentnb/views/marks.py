@@ -63,7 +63,8 @@ def mark_of(record: Record, path: str) -> Mark:
     status = record.status_of(path)
     own = [results[address] for address in latest]
     mapped = [rows for address in latest if (rows := record.rows.get(address))]
-    reason = next((result.reason for result in own if result.status is status and result.reason), "")
+    reasons = (result.reason or result.detail("remark") for result in own if result.status is status)
+    reason = next(filter(None, reasons), "")
     if not mapped and () in {address.rows for address in latest}:
         return Mark(status.value, _note(own[0]), reason=plain(brief(reason, 300)))
     each = [result for rows in mapped for result in rows.results] if mapped else own

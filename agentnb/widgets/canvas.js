@@ -4,7 +4,7 @@ const SVG = "http://www.w3.org/2000/svg";
 const LEGIBLE = 0.58; // A picture that fits only below this scale is scrolled instead.
 const KEYS = { b: "breakpoint", o: "open", s: "Step", r: "Run", p: "Pause", x: "Stop" };
 const HINT = "Arrows select · B breakpoint · O open a subgraph · S step · R run · P pause · X stop · + − 0 zoom";
-const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const MOVES = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1, Home: -Infinity, End: Infinity };
 
 function add(parent, tag, attributes = {}, text = "") {
   const element = parent instanceof SVGElement ? document.createElementNS(SVG, tag) : document.createElement(tag);
@@ -110,7 +110,8 @@ function setMark(node, [state, note, progress, reason], glyphs) {
   setNote(node, note);
 }
 
-function addHandles(node) {
+function addHandles(node, id) {
+  node.id = id;
   const width = node.querySelector(".box").width.baseVal.value;
   node.setAttribute("role", "option");
   const stop = add(node, "circle", { class: "stop", r: 6, cx: 1, cy: 1, "data-action": "breakpoint" });
@@ -123,20 +124,6 @@ function addHandles(node) {
   add(opener, "title", {}, "Open or close the subgraph (O)");
   add(opener, "rect", { width: 13, height: 13, rx: 3 });
   add(opener, "text", { x: 6.5, y: 10.5 }, node.classList.contains("cluster") ? "−" : "+");
-}
-
-/** The nearest node in a direction, preferring those straight ahead. */
-function neighbour(nodes, from, [dx, dy]) {
-  const at = (node) => node.querySelector(".badge").getBoundingClientRect();
-  const origin = at(from);
-  let [best, least] = [from, Infinity];
-  for (const node of nodes) {
-    const { x, y } = at(node);
-    const ahead = (x - origin.x) * dx + (y - origin.y) * dy;
-    const distance = ahead + 2 * Math.abs((x - origin.x) * dy + (y - origin.y) * dx);
-    if (ahead > 1 && distance < least) [best, least] = [node, distance];
-  }
-  return best;
 }
 
 function render({ model, el }) {
@@ -164,12 +151,14 @@ function render({ model, el }) {
   if (interactive) add(el, "div", { class: "hint" }, HINT);
 
   let nodes, painted;
+  // Ahead of the kernel's, so that keys pressed in quick succession add up.
+  let selected = model.get("selected");
 
   function draw() {
     viewport.show(model.get("svg"));
     nodes = new Map([...stage.querySelectorAll("g.node")].map((node) => [node.dataset.node, node]));
     painted = new Map();
-    if (interactive) [...nodes.values()].forEach((node, number) => (addHandles(node), (node.id = `${token}-${number}`)));
+    if (interactive) [...nodes.values()].forEach((node, number) => addHandles(node, `${token}-${number}`));
     paint();
     point();
   }
@@ -182,22 +171,32 @@ function render({ model, el }) {
       painted.set(path, String(mark));
       setMark(node, mark, model.get("glyphs"));
     }
-    for (const edge of stage.querySelectorAll("[data-loop]:has(.note)")) setNote(edge, marks.get(edge.dataset.loop)?.[1]);
+    for (const edge of stage.querySelectorAll("[data-loop]:has(.note)")) {
+      setNote(edge, marks.get(edge.dataset.loop)?.[1]);
+    }
     caption.textContent = model.get("caption");
   }
 
   function point() {
     if (!interactive) return;
     for (const [path, node] of nodes) {
-      node.setAttribute("aria-selected", path === model.get("selected"));
+      node.setAttribute("aria-selected", path === selected);
       node.classList.toggle("next", path === model.get("upcoming"));
       node.classList.toggle("breakpoint", model.get("breakpoints").includes(path));
     }
-    stage.setAttribute("aria-activedescendant", nodes.get(model.get("selected"))?.id ?? "");
+    stage.setAttribute("aria-activedescendant", nodes.get(selected)?.id ?? "");
   }
 
   function act(action, node) {
-    if (interactive && node) model.send({ action, node: node.dataset.node });
+    if (!interactive || !node) return;
+    if (action === "select") select(node.dataset.node);
+    model.send({ action, node: node.dataset.node });
+  }
+
+  function select(path) {
+    selected = path;
+    point();
+    if (nodes.has(path)) viewport.reveal(nodes.get(path));
   }
 
   stage.addEventListener("click", ({ target }) =>
@@ -206,11 +205,12 @@ function render({ model, el }) {
   stage.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const key = event.key === "=" ? "+" : event.key;
-    const selected = nodes.get(model.get("selected")) ?? nodes.values().next().value;
+    const all = [...nodes.values()];
+    const at = Math.max(0, all.indexOf(nodes.get(selected)));
     const action = KEYS[key.toLowerCase()];
     if (key in zooms) zooms[key]();
-    else if (interactive && action) event.repeat || act(action, selected);
-    else if (interactive && key in DIRECTIONS) act("select", neighbour(nodes.values(), selected, DIRECTIONS[key]));
+    else if (interactive && action) event.repeat || act(action, all[at]);
+    else if (interactive && key in MOVES) act("select", all[Math.max(0, Math.min(at + MOVES[key], all.length - 1))]);
     else return;
     event.preventDefault();
     event.stopPropagation();
@@ -218,8 +218,8 @@ function render({ model, el }) {
 
   model.on("change:svg", draw);
   for (const name of ["marks", "caption"]) model.on(`change:${name}`, paint);
-  for (const name of ["selected", "upcoming", "breakpoints"]) model.on(`change:${name}`, point);
-  model.on("change:selected", () => nodes.has(model.get("selected")) && viewport.reveal(nodes.get(model.get("selected"))));
+  for (const name of ["upcoming", "breakpoints"]) model.on(`change:${name}`, point);
+  model.on("change:selected", () => select(model.get("selected")));
   draw();
   return () => viewport.observer.disconnect();
 }

@@ -22,10 +22,10 @@ import pandas as pd
 from agentnb import LLM, Approval, Graph, Model, Python, Subgraph, Template
 
 os.environ["AGENTNB_HOME"] = {home!r}
-graph = Graph("support", model=Model("scripted", base_url={url!r}, price=(1000, 2000)))
+graph = Graph("support", model=Model("scripted", base_url={url!r}, price=(1000, 2000), concurrency=1))
 graph.add(
     Python(name="tickets", function=lambda: pd.DataFrame({{"text": {texts!r}}})),
-    LLM(name="triage", for_each="tickets", prompt="{{{{ item.text }}}}", outputs="topic: a|b, stars: int", concurrency=1),
+    LLM(name="triage", for_each="tickets", prompt="{{{{ item.text }}}}", outputs="topic: a|b, stars: int"),
     Template(name="report", template="{{{{ triage.stars | sum }}}} stars"),
 )
 """

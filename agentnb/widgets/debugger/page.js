@@ -10,14 +10,17 @@ function initialize({ model }) {
     const repeats = event.target.closest?.(".agentnb-debugger :is(.widget-button, .act)");
     if (repeats && event.detail > 0 && event.detail % 2 === 0) event.stopImmediatePropagation();
   };
-  document.addEventListener("click", once, true);
-  return () => document.removeEventListener("click", once, true);
+  // Jupyter takes plain keys as commands on the cell, unless an element around the focus asks it not to.
+  const keepKeys = ({ target }) => target.closest?.(".agentnb-debugger")?.setAttribute("data-lm-suppress-shortcuts", "");
+
+  const listening = new AbortController();
+  document.addEventListener("click", once, { capture: true, signal: listening.signal });
+  document.addEventListener("focusin", keepKeys, { signal: listening.signal });
+  return () => listening.abort();
 }
 
 function render({ el }) {
   el.hidden = true;
-  // Jupyter takes plain keys as commands on the cell, unless an element around the focus asks it not to.
-  requestAnimationFrame(() => el.closest(".agentnb-debugger")?.setAttribute("data-lm-suppress-shortcuts", "true"));
 }
 
 export default { initialize, render };

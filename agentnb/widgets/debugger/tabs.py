@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentnb.engine import locating
+from agentnb.engine import locating, tagging
 from agentnb.engine.locating import Position
-from agentnb.spec import tags
 from agentnb.spec.errors import UnknownName
 from agentnb.spec.node import ITEM
 from agentnb.spec.record import SETTLED, Address, NodeStatus, RunStatus
@@ -172,9 +171,7 @@ def prompt(spot: Spot, desk: Desk) -> Content:
     plan = spot.scene.plan
     holder, node = plan.find(spot.path)
     values = locating.values_at(plan, spot.run._record, spot.path, spot.row, spot.iteration)
-    used = tags.used_by(node, holder.workflow)
-    if contents := {tag.name: tag.value if tag.file is None else f"[the text of {tag.file}]" for tag in used}:
-        values[tags.CONTENTS] = contents
+    values |= tagging.known_contents(node, holder.workflow)
     turns = node.preview(holder.workflow, values)  # type: ignore[attr-defined]
     which = f" for row {spot.row or 0}" if ITEM in values else ""
     line = f"What this node {'sends' if spot.mark.state != NodeStatus.PENDING else 'will send'}{which}"
