@@ -155,3 +155,11 @@ def test_a_bad_file_is_named_before_the_run(graph, tickets, text, message):
 
     with pytest.raises(GraphError, match=rf"calls\.json.*{message}"):
         graph.run({"tickets": tickets}, replay=FILE)
+
+
+def test_a_stored_replay_does_not_resume_on_the_real_model(graph, tickets, server, recorded):
+    id = graph.start({"tickets": tickets}, replay=FILE, paused=True).id
+
+    with pytest.raises(RunFailed, match="was a replay"):
+        Graph.of(graph.workflow).open_run(id).resume().wait()
+    assert server.requests == []
