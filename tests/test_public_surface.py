@@ -1,0 +1,86 @@
+"""The public names, signatures, magics and flags. A line of the pinned file may be extended, but never taken back.
+
+After a deliberate addition, write the file again with: python -m tests.test_public_surface
+"""
+
+import dataclasses
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from agentnb import Graph
+from agentnb.cli.commands import app
+from agentnb.magic import vocabulary
+from agentnb.magic.options import flag_of
+from agentnb.spec.definition import Definition
+from agentnb.spec.node import Node
+
+PINNED = Path(__file__).parent / "fixtures" / "public_surface.txt"
+MODULES = ["agentnb", *(f"agentnb.dialects.{name}" for name in ("evoagentx", "flows", "oxy", "routekit"))]
+RESULTS = ["scoring.Evaluation", "comparing.Comparison", "sweeping.Sweep", "consistency.Consistency"]
+# How the package's own layers reach a graph. The manual names none of these.
+INTERNAL = {"workflow", "plan", "of", "announce", "watch", "user_traceback"}
+# A definition offers its fields and these. Its other methods are hooks for the engine.
+OF_DEFINITIONS = {"install", "uninstall", "openapi", "mcp", "operation", "sign_in", "sign_out"}
+OF_DEFINITIONS |= {"add", "forget", "passages", "search"}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for name, each in found.parameters.items() if name != "self"]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def constructor(kind):
+    if issubclass(kind, BaseModel):
+        shared = Node.model_fields if issubclass(kind, Node) and kind is not Node else ()
+        fields = [
+            name + "=" * (not field.is_required()) for name, field in kind.model_fields.items() if name not in shared
+        ]
+        return f"({', '.join(fields)})"
+    return signature(kind.__init__) if inspect.isfunction(kind.__init__) and not issubclass(kind, Exception) else ""
+
+
+def members(kind):
+    ours = [
+        base for base in kind.__mro__ if base.__module__.startswith("agentnb") and (base is not Graph or kind is Graph)
+    ]
+    names = {name for base in ours for name in vars(base)}
+    names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    names = names & OF_DEFINITIONS if issubclass(kind, Definition) else names - INTERNAL
+    for name in sorted(name for name in names if not name.startswith(("_", "model_"))):
+        member = getattr(kind, name, None)
+        yield name + (signature(member) if inspect.isfunction(member) or inspect.ismethod(member) else "")
+
+
+def described(name, thing, made_by_users=True):
+    if not inspect.isclass(thing):
+        return [name + signature(thing)]
+    return [name + (constructor(thing) if made_by_users else ""), *(f"    .{each}" for each in members(thing))]
+
+
+def surface():
+    yield "every node" + constructor(Node)
+    for module in map(import_module, MODULES):
+        for name in sorted(module.__all__):
+            yield from described(f"{module.__name__}.{name}", getattr(module, name), name != "Run")
+    for module, _, name in (each.partition(".") for each in RESULTS):
+        yield from described(name, getattr(import_module(f"agentnb.evaluation.{module}"), name), False)
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        yield " ".join(
+            ["$ agentnb", name, *(flag for each in command.params for flag in each.opts + each.secondary_opts)]
+        )
+    for name, command in sorted(vocabulary.COMMANDS.items()):
+        yield " ".join(["%workflow", name, *map(flag_of, command.options)])
+    yield " ".join(["%%workflow", "|".join(vocabulary.own_kinds()), *map(flag_of, vocabulary.CELL_OPTIONS)])
+
+
+def test_the_public_surface_is_as_pinned():
+    assert list(surface()) == PINNED.read_text("utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()), "utf-8")
