@@ -224,3 +224,8 @@ def test_stepping_passes_a_node_that_waits():
     run = Graph().add(Approval(name="ok", question="Go?"), Template(name="other", template="x")).start(paused=True)
     assert run.step().step().statuses == {"ok": "waiting", "other": "completed"}
     assert run.answer("ok", True).step().status == "completed"
+
+
+def test_a_breakpoint_does_not_pause_again_after_an_answer():
+    run = Graph().add(Approval(name="ok", question="Go?")).start(breakpoints=["ok"]).wait().resume().wait()
+    assert run.answer("ok", True).resume().wait().status == "completed"

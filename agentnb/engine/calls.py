@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentnb.engine import threads
@@ -63,6 +64,11 @@ class Calls:
     def _nodes(self) -> set[str]:
         return {path for path, _, _ in self._drive.plan.walk()}
 
+    @cached_property
+    def _importing(self) -> asyncio.Task[Any]:
+        """The checker of replies can take a second to import, which on the loop would hold up every call."""
+        return asyncio.create_task(threads.in_thread(import_module, "jsonschema"))
+
     async def chat(
         self,
         context: Context,
@@ -81,6 +87,8 @@ class Calls:
             request["response_format"] = self._formats[outputs]
             parse = parse or partial(read_outputs, outputs=outputs)
         call, place = self._place(context, model, request)
+        if outputs:
+            await asyncio.shield(self._importing)
         flight = (self._drive.store, call.address.node, call.key, call.rank)
         while flight in _in_flight:  # Left by a stop, or made by another run.
             await asyncio.wait([_in_flight[flight]])

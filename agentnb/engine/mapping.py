@@ -94,7 +94,7 @@ class Mapping:
         context = Context(drive, parent.frame, self._node, address.row(row), values, result, row)
         drive.emit(parent.frame, put := Put(address, row, result))
         if isinstance(failure := await conclude(context, self._row_value), FatalError | StoreError):
-            self._doom = failure
+            self._doom = self._doom or failure
         drive.emit(parent.frame, put)
         return result.status is not NodeStatus.PENDING
 

@@ -256,7 +256,8 @@ class Runner:
                 edits.reopen(self.record, address)
             edits.reopen_around(self.plan, self.record, address)
         edits.sweep(self.plan, self.record)
-        self._released.clear()
+        if addresses:  # What is redone meets its breakpoints again.
+            self._released.clear()
         self.record.change(status=RunStatus.PAUSED, reason="")
 
     def questions(self, path: str | None = None, row: Position = None) -> dict[Address, Result]:

@@ -23,7 +23,7 @@ class AgentnbError(Exception):
     """The frames of the user's own code, when the error passes on a failure there."""
 
     def __str__(self) -> str:
-        return redact(super().__str__())
+        return redact(Exception.__str__(self))  # That of KeyError would add quotes.
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of our frames, which tell the user nothing.
