@@ -149,9 +149,9 @@ def test_a_missing_extra_is_named(monkeypatch):
         asking("Hi", "local:not-yet-loaded").run()
 
 
-def test_once_downloaded_it_needs_no_connection_and_its_telemetry_is_off(chat):
+def test_a_new_process_needs_no_connection_has_telemetry_off_and_can_end_in_mid_reply(chat):
     script = f"""
-import os, sys, agentnb
+import os, sys, threading, agentnb
 
 def audit(event, arguments):
     assert event not in ("socket.getaddrinfo", "socket.connect"), arguments
@@ -160,7 +160,19 @@ def audit(event, arguments):
 
 sys.addaudithook(audit)
 print(agentnb.ask({CAPITAL!r}, model=agentnb.Model({SMALL!r}, settings={{"stop": "."}})))
+
+network, reading = agentnb.Model({SMALL!r}).backend().network, threading.Event()
+extend = network.extend
+def endless(tokens, run):
+    reading.set()
+    while True:
+        network.length = 0
+        extend(tokens, run)
+network.extend = endless
+agentnb.Graph(model={SMALL!r}).add(agentnb.LLM(name="reply", prompt="Hi")).start()
+reading.wait()
 """
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert done.stdout.strip().endswith("Paris"), done.stderr

@@ -18,7 +18,6 @@ DEFAULT = "360m"
 SIZES = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
 ENCODER_NEEDS = ("huggingface_hub", "onnxruntime", "tokenizers")
 _loading = threading.Lock()

@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import onnxruntime
 from llguidance import LLTokenizer
 from tokenizers import Tokenizer
 
@@ -19,6 +17,7 @@ from agentnb.models.local.network import Network
 from agentnb.models.local.prompting import Turn
 from agentnb.models.local.runtime import model_file
 from agentnb.models.local.sampling import Sampler
+from agentnb.models.local.worker import Worker
 from agentnb.spec.errors import FatalError, NodeError
 from agentnb.spec.schemas import Schema
 
@@ -43,18 +42,18 @@ class Chat:
         self._start, self._end = start, end
         self._vocabulary = LLTokenizer(vocabulary, eos_token=self._end)
         self.network = Network(converted(model_file(source, "model.safetensors"), self._shape), self._shape)
-        self._thread = ThreadPoolExecutor(1, "agentnb-local")
+        self._worker = Worker()
 
     async def complete(self, request: Request, on_text: OnText) -> Reply:
-        loop, run = asyncio.get_running_loop(), onnxruntime.RunOptions()
+        loop = asyncio.get_running_loop()
 
-        def show(text: str) -> None:
-            loop.call_soon_threadsafe(lambda: on_text(text) if on_text and not run.terminate else None)
+        def reply(run: Any) -> Reply:
+            def show(text: str) -> None:
+                loop.call_soon_threadsafe(lambda: on_text(text) if on_text and not run.terminate else None)
 
-        try:
-            return await loop.run_in_executor(self._thread, self._reply, request, on_text and show, run)
-        finally:
-            run.terminate = True
+            return self._reply(request, on_text and show, run)
+
+        return await self._worker.do(reply)
 
     def _reply(self, request: Request, on_text: OnText, run: Any) -> Reply:
         turns = prompting.turns(request["messages"])

@@ -18,6 +18,15 @@ class Turn(NamedTuple):
     text: str
 
 
+# Without these, it fills arguments with words from the tool's description in place of the user's.
+_EXAMPLE_CALLS = [
+    Turn("user", "Text the words good night to 555-0100"),
+    Turn("assistant", '{"name": "text_message", "arguments": {"number": "555-0100", "text": "good night"}}'),
+    Turn("user", "Rain is due at noon.\n\nPost that in the channel news"),
+    Turn("assistant", '{"name": "post", "arguments": {"channel": "news", "text": "Rain is due at noon."}}'),
+]
+
+
 def reply_schema(request: Request) -> Schema | None:
     wanted = request.get("response_format") or {}
     if wanted.get("type") == "json_schema":
@@ -58,7 +67,8 @@ def offered_tools(request: Request) -> list[dict[str, Any]]:
 def with_tools(conversation: list[Turn], functions: list[dict[str, Any]]) -> list[Turn]:
     listed = "\n".join(map(_described, functions))
     how = 'Call a tool by replying with JSON: {"name": ..., "arguments": {...}}'
-    return [Turn("system", f"{conversation[0].text}\n\nYou have these tools:\n{listed}\n{how}"), *conversation[1:]]
+    system = Turn("system", f"{conversation[0].text}\n\nYou have these tools:\n{listed}\n{how}")
+    return [system, *_EXAMPLE_CALLS, *conversation[1:]]
 
 
 def _described(function: dict[str, Any]) -> str:

@@ -30,7 +30,7 @@ def model_file(source: str, name: str) -> Path:
         return folder / name
     if source.count("/") != 1 or source.startswith((".", "/", "~")):
         raise FatalError(
-            f"There is no embedded model {source!r}. After 'local:' comes a size (135m, 360m or 1.7b), "
+            f"There is no embedded model {source!r}. After 'local:' comes a size (135m or 360m), "
             "a Hugging Face repository (owner/name) or an existing folder."
         )
     try:
