@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from semantic_text_splitter import TextSplitter
+from semantic_text_splitter import MarkdownSplitter
 
 from agentnb.spec.secrets import redact
 from agentnb.tables.writing import plain
@@ -15,10 +15,10 @@ _OVERLAP = 50
 
 
 def passages_of(value: Any) -> list[str]:
-    """Cut at paragraphs, else sentences, else words. A list's items and a table's rows never share a passage."""
+    """Cut at headings, else paragraphs, sentences or words. Items of a list or table never share a passage."""
     data = plain(value)
     texts = (redact(_text(item)) for item in (data if isinstance(data, list) else [data]))
-    splitter = TextSplitter(CHARACTERS, _OVERLAP)
+    splitter = MarkdownSplitter(CHARACTERS, _OVERLAP)
     pieces = (piece for text in texts for piece in splitter.chunks(text.encode(errors="replace").decode()))
     return list(dict.fromkeys(pieces))
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -98,7 +99,9 @@ def test_a_long_value_set_by_hand_is_recalled_from_too(server, memory):
     "listed", ['["fig", {"n": 2}]', 'Here:\n```json\n["fig", {"n": 2}]\n```', '{"items": ["fig", {"n": 2}]}']
 )
 def test_each_runs_for_every_element_however_the_array_is_wrapped(server, listed):
-    server.script = lambda request: listed if request.prompt == "List." else request.prompt.splitlines()[1]
+    server.script = lambda request: (
+        listed if request.prompt == "List." else next(filter(None, request.prompt.splitlines()[1:]))
+    )
     run = Flow(tasks=["List.", Task("Describe.", each=True), "Join."]).run()
     assert run["task_2"] == ["fig", '{"n": 2}']
     assert json.loads(run["task_3"]) == run["task_2"]
@@ -156,7 +159,7 @@ def mailer(inbox):
 
 def sends_hello(request):
     """A model that mails the address which it was told."""
-    arguments = HELLO | {"to": request.prompt.split()[-1]}
+    arguments = HELLO | {"to": re.search(r"\S+@\S+", request.prompt)[0]}
     if "tools" not in request:
         return arguments
     return "Sent." if request["messages"][-1]["role"] == "tool" else Say(tools=[("email_send", arguments)])
@@ -232,6 +235,12 @@ def test_an_invalid_plan_is_asked_for_again_and_then_refused(server, wrong):
     )
     with pytest.raises(AgentnbError, match="could not be planned"):
         Flow.from_assignment("Go on.")
+
+
+def test_a_plan_that_drops_a_tag_says_so(server, capsys):
+    server.replies({"tasks": ["Name two cities."]})
+    Flow.from_assignment("Name two cities in #country=Spain.")
+    assert "#country = Spain (no task uses it)" in capsys.readouterr().out
 
 
 def test_a_plan_holds_no_code(server):

@@ -94,6 +94,8 @@ class TaskNode(Staffed):
 
     async def run(self, context: Context) -> Any:
         task = tags.render(self.text, context.values)
+        if self.for_each and ITEM not in template(self.text).names:
+            task += f"\n\n{_as_text(context.values[ITEM])}"
         briefing = "\n\n".join([*await self._background(context, task), task])
         if self.plugin:
             context.values = context.values | {_BRIEFING: briefing}
@@ -113,22 +115,20 @@ class TaskNode(Staffed):
         results = [(f"The result of {name}", name, name) for name in self.blackboard if name != previous]
         if previous and not self.for_each:
             results.append(("The result of the previous task", previous, PREVIOUS))
-        element = [f"The item to work on:\n{_as_text(values[ITEM])}"] if self.for_each and ITEM not in printed else []
-        query = f"{task}\n{_as_text(values[ITEM])}" if element else task
-        parts, recalled = [], await self._recall(context, query) if self.recall else []
+        parts, recalled = [], await self._recall(context, task) if self.recall else []
         for label, name, local in results:
             value, writer = values[local], context.workflow.nodes.get(name)
             if value is SKIPPED or local in printed or name in printed:
                 continue
             if isinstance(writer, TaskNode) and writer.sends_to_memory(value):
-                recalled = await self._recall(context, query, (name, value)) + recalled
+                recalled = await self._recall(context, task, (name, value)) + recalled
             else:
                 parts.append(f"{label}:\n{_as_text(value)}")
         if recalled:
             from agentnb.memory.recalling import quoted
 
             parts.insert(0, quoted(list(dict.fromkeys(recalled))))
-        return parts + element
+        return parts
 
     async def _recall(self, context: Context, query: str, within: tuple[str, Any] | None = None) -> list[str]:
         from agentnb.memory.recalling import recall
@@ -179,5 +179,5 @@ def _as_text(value: Any) -> str:
 
 def _mentions(text: str, tool: Operation) -> bool:
     """Whether a word of `text` is a part of the tool's name, or the end of one: "mail" names `email.send`."""
-    words, parts = (re.findall(r"[^\W_]+", each.lower()) for each in (tags.MENTION.sub("", text), tool.name))
+    words, parts = (re.findall(r"[^\W_]{3,}", each.lower()) for each in (tags.MENTION.sub("", text), tool.name))
     return any(word == part or (len(word) > 3 and part.endswith(word)) for word in words for part in parts)

@@ -30,22 +30,24 @@ Split the user's assignment into the fewest tasks that get it done. They run in 
 Plugins:{{ plugins }}
 Tags: {{ tags }}"""
 _USUAL = {"plugin": None, "each": False, "inputs": ["previous"], "output": "auto"}
-_EXAMPLES = [
+_EXAMPLES: list[dict[str, Any]] = [
     {
-        "assignment": "Write a riddle about the moon, then translate it into Dutch.",
+        "assignment": "Write a riddle about the moon and send it to #reader.",
         "tasks": [
             {"text": "Write a riddle about the moon."} | _USUAL,
-            {"text": "Translate the riddle into Dutch."} | _USUAL,
+            {"text": "Send the riddle to #reader."} | _USUAL,
         ],
     },
+    {"assignment": "Send a greeting to #friend.", "tasks": [{"text": "Send a greeting to #friend."} | _USUAL]},
     {
-        "assignment": "Name three rivers and describe each in one line.",
+        "assignment": "Name three rivers of #continent and describe each in one line.",
         "tasks": [
-            {"text": "Name three rivers."} | _USUAL,
+            {"text": "Name three rivers of #continent."} | _USUAL,
             {"text": "Describe this river in one line."} | _USUAL | {"each": True},
         ],
     },
 ]
+_EXAMPLE_TEXTS = {task["text"] for example in _EXAMPLES for task in example["tasks"]}
 
 
 def split_tags(text: str) -> tuple[str, list[Tag]]:
@@ -123,7 +125,7 @@ def _shape(plugins: list[str], known_tags: set[str]) -> type[BaseModel]:
         for task in tasks:
             if not task.text.strip():
                 raise ValueError("every task needs a text")
-            for name in MENTION.findall(task.text):
+            for name in () if task.text in _EXAMPLE_TEXTS else MENTION.findall(task.text):
                 if name not in known_tags and not name.isdigit():
                     raise ValueError(f"there is no tag #{name}")
         return tasks
@@ -151,4 +153,7 @@ def outline(tasks: list[Task], tags: list[Tag]) -> str:
         # Control characters could hide a part of the plan from the person who checks it.
         text = "".join(character if character.isprintable() else " " for character in task.text)
         lines.append(f"{number}. {text}" + (f" ({'; '.join(notes)})" if notes else ""))
-    return "\n".join([*lines, *(f"#{tag.name} = {brief(tag.file or tag.value)}" for tag in tags)])
+    used = {name for task in tasks for name in MENTION.findall(task.text)}
+    for tag in tags:
+        lines.append(f"#{tag.name} = {brief(tag.file or tag.value)}" + " (no task uses it)" * (tag.name not in used))
+    return "\n".join(lines)
