@@ -33,7 +33,7 @@ def ask(prompt: str, *, system: str | None = None, model: Model | str | None = N
     if not isinstance(model, Model | str | None):
         raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
     shape = None if outputs is None else _outputs_from_text(outputs) if isinstance(outputs, str) else Outputs(outputs)
-    instructions = "\n\n".join(filter(None, [system, shape and shape.instruction]))
+    instructions = "\n\n".join(filter(None, [system, shape.instruction if shape else None]))
     messages = [{"role": "system", "content": instructions}] if instructions else []
     messages.append({"role": "user", "content": prompt})
 

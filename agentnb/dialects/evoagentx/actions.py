@@ -6,6 +6,8 @@ import asyncio
 import inspect
 import string
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, Self
 
 from pydantic import Field
@@ -46,9 +48,6 @@ def _own(thing: Any, method: str, base: type) -> bool:
 
 def _finish(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run an async method to its end, on a thread of its own since this one may have a loop."""
-    from concurrent.futures import ThreadPoolExecutor
-    from contextvars import copy_context
-
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(copy_context().run, asyncio.run, method(*args, **kwargs)).result()
 
@@ -83,7 +82,7 @@ class Operator(Runnable):
     outputs_format: Any = None
 
     def __init__(self, llm: Any = None, **fields: Any) -> None:
-        super().__init__(llm=llm, **{name: value for name, value in fields.items() if value is not None})
+        super().__init__(**{name: value for name, value in (fields | {"llm": llm}).items() if value is not None})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         result = self.execute(*args, **kwargs)
@@ -235,8 +234,8 @@ class QAActionGraph(ActionGraph):
     def __init__(self, llm_config: Any = None, **fields: Any) -> None:
         defaults = {"name": "QAActionGraph", "description": "Answers a question by self-consistency."}
         super().__init__(llm_config=llm_config, **defaults | fields)
-        self.answer_generate = AnswerGenerate(self._llm)
-        self.sc_ensemble = QAScEnsemble(self._llm)
+        self.answer_generate = AnswerGenerate(llm=self._llm)
+        self.sc_ensemble = QAScEnsemble(llm=self._llm)
 
     def execute(self, problem: str) -> dict[str, Any]:
         answers = [self.answer_generate(input=problem)["answer"] for _ in range(3)]

@@ -27,7 +27,7 @@ class MissingInput(Invalid, KeyError):
     """A prompt leaves out a declared input."""
 
 
-class Message(Ready, Module):  # type: ignore[misc]
+class Message(Ready, Module):
     """An agent's answer. The outputs are attributes of `content`, and the reply is `content.content`."""
 
     content: LLMOutputParser
@@ -96,20 +96,18 @@ class CustomizeAgent(Module):
                 inputs, outputs, self.parse_mode, title_format, self.custom_output_format
             )
         texts["system_prompt"] = "\n\n".join(filter(None, [self.system_prompt, texts.get("system_prompt")])) or None
-        return Role(
-            name=self.name,
-            description=self.description,
-            inputs=inputs,
-            outputs=outputs,
-            model=model_of(self.llm_config or self.llm),
-            parse_mode=self.parse_mode,
-            title_format=title_format,
-            parse_func=self.parse_func and parse_function(self.parse_func),
-            output_parser=parser,
-            tools={name: (supplied or {}).get(name) for name in self.tool_names or ()} | toolbox(self.tools),
-            max_steps=self.max_steps,
-            **texts,
-        )
+        named: dict[str, Any] = {name: (supplied or {}).get(name) for name in self.tool_names or ()}
+        fields: dict[str, Any] = {
+            "inputs": inputs,
+            "outputs": outputs,
+            "model": model_of(self.llm_config or self.llm),
+            "parse_mode": self.parse_mode,
+            "title_format": title_format,
+            "parse_func": parse_function(self.parse_func) if self.parse_func else None,
+            "output_parser": parser,
+            "tools": named | toolbox(self.tools),
+        }
+        return Role(name=self.name, description=self.description, max_steps=self.max_steps, **fields, **texts)
 
     def _outputs(self) -> tuple[list[Port], type[LLMOutputParser] | None]:
         declared, parser = {port.name: port for port in ports_of(self.outputs)}, self.output_parser

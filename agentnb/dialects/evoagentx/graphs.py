@@ -357,7 +357,8 @@ def node_of(task: Any) -> WorkFlowNode:
 
 
 def _task_of(node: WorkFlowNode) -> dict[str, Any] | None:
-    if node.action_graph or len(node.agents or ()) != 1 or not isinstance(agent := (node.agents or ())[0], Mapping):
+    agent, *others = node.agents or [None]
+    if node.action_graph or others or not isinstance(agent, Mapping):
         return None
     saved = agent_of(agent).to_dict(["class_name", "max_steps"])
     title = saved.get("title_format") or saved.get("parse_title")

@@ -88,7 +88,7 @@ class Task(Node):
         raise NotImplementedError
 
 
-class AgentTask(Role, Task):  # type: ignore[misc]
+class AgentTask(Role, Task):
     """A task that one agent does."""
 
     kind = "evoagentx.agent"

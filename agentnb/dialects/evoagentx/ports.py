@@ -115,7 +115,8 @@ def fragments(text: str) -> Iterator[Any]:
 
 
 def _loose(text: str, start: int) -> tuple[Any, int]:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     depth = 0
     for bracket in re.compile(r"[{\[\]}]").finditer(text, start):

@@ -15,6 +15,7 @@ from agentnb.dialects.evoagentx.modules import Invalid, Module, Parameter
 from agentnb.dialects.evoagentx.roles import Role
 from agentnb.dialects.evoagentx.tools import Toolbox
 from agentnb.spec.errors import listing
+from agentnb.spec.objects import Held
 from agentnb.spec.record import NodeStatus
 from agentnb.spec.workflow import Edge
 
@@ -131,19 +132,20 @@ class WorkFlowNode(Module):
 
     def to_task(self, find: Callable[[str], CustomizeAgent | None], tools: Toolbox, max_steps: int) -> Task:
         """The engine's node. `find` gives the registered agent of a name, which beats a dict of that name."""
-        own = {"name": safe(self.name), "description": self.description}
-        ports = {"inputs": ports_of(self.inputs), "outputs": ports_of(self.outputs)}
+        own: dict[str, Any] = {"name": safe(self.name), "description": self.description}
+        own |= {"inputs": ports_of(self.inputs), "outputs": ports_of(self.outputs)}
         if self.action_graph:
-            return ActionTask(action_graph=self.action_graph, **own, **ports)  # type: ignore[arg-type]
+            return ActionTask(action_graph=Held(self.action_graph), **own)
         found = [
             each if isinstance(each, CustomizeAgent) else find(name_of(each)) or each for each in self.agents or ()
         ]
         agents = [agent_of(each) if isinstance(each, Mapping) else each for each in found]
         roles = [agent.to_role(tools) for agent in agents if not isinstance(agent, str)]
         if len(agents) == len(roles) == 1 and self._is_all_of(roles[0]):
-            return AgentTask(**dict(roles[0]) | own | {"inputs": ports["inputs"]})
-        unbound = [agent for agent in agents if isinstance(agent, str)]
-        return TeamTask(agents=roles, unbound=unbound, max_steps=max_steps, **own, **ports)  # type: ignore[arg-type]
+            del own["outputs"]  # The agent's say how to read its reply.
+            return AgentTask(**dict(roles[0]) | own)
+        unbound = tuple(agent for agent in agents if isinstance(agent, str))
+        return TeamTask(agents=tuple(roles), unbound=unbound, max_steps=max_steps, **own)
 
     def _is_all_of(self, role: Role) -> bool:
         names = [{port.name for port in ports} for ports in (role.inputs, role.outputs)]

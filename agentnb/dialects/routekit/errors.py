@@ -8,6 +8,9 @@ from agentnb.spec.errors import AgentnbError
 
 
 class RouteKitError(AgentnbError):
+    run: Any = None
+    """After a failed run: that run, with everything that finished."""
+
     def __init__(self, message: str, context: dict[str, Any] | None = None) -> None:
         self.message, self.context = message, context or {}
         pairs = ", ".join(f"{key}={value}" for key, value in self.context.items())
@@ -27,6 +30,4 @@ class PolicyError(RouteKitError):
 
 
 class RouteKitRuntimeError(RouteKitError):
-    """A graph is wrong, or its run failed. In that case `run` holds everything that finished."""
-
-    run: Any = None
+    """A graph is wrong, or its run failed."""

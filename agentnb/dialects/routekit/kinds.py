@@ -153,7 +153,7 @@ class ModelStep(Step):
         if self.code:
             own = object_of(self.code, context)
             name = str(getattr(own, "name", self.agent))
-            model = InProcess(name, own=own, tools=tools, results=results, run_id=context.drive.record.id)
+            model = InProcess(name=name, own=own, tools=tools, results=results, run_id=context.drive.record.id)
         offered = [operation_of(tool, self.patience, context, results) for tool in tools]
         opening = [{"role": "user", "content": str(prompt)}]
         reply = (await converse(context, opening, offered, model=model, max_steps=self.max_steps)).value

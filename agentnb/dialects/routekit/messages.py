@@ -84,7 +84,8 @@ def to_wire(message: Message) -> dict[str, Any]:
 
 
 def from_wire(turns: list[dict[str, Any]]) -> list[Message]:
-    messages, names = [], {}
+    messages = []
+    names: dict[str, str] = {}
     for turn in turns:
         calls = [call_from_wire(call) for call in turn.get("tool_calls") or ()]
         names |= {call["id"]: call["name"] for call in calls}

@@ -160,10 +160,12 @@ class InProcess(ours.Model):
         return messages
 
     async def complete(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
-        response = await at_home(self.own.chat(self._messages(request), tools=list(self.tools) or None))
+        response = await at_home(self.own.chat(self._messages(request), tools=list(self.tools)))
         if not isinstance(response, ModelResponse):
             raise NodeError(f"The chat method of {self.name!r} gave a {type(response).__name__}, not a ModelResponse.")
         calls = [call_to_wire(call.model_dump()) for call in response.tool_calls or ()]
         usage = response.usage
-        counts = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-        return Reply(response.content, *counts, calls or None)
+        reply = Reply(response.content, tool_calls=calls or None)
+        return (
+            reply._replace(input_tokens=usage.prompt_tokens, output_tokens=usage.completion_tokens) if usage else reply
+        )

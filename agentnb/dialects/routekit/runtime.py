@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
 from agentnb import graph as ours
 from agentnb.dialects.routekit import kinds
-from agentnb.dialects.routekit.errors import PolicyError, RouteKitRuntimeError
+from agentnb.dialects.routekit.errors import ModelError, PolicyError, RouteKitError, RouteKitRuntimeError
 from agentnb.dialects.routekit.graphs import Graph, GraphNode, NodeType
 from agentnb.dialects.routekit.hosting import callers_loop
 from agentnb.dialects.routekit.messages import Message
@@ -178,7 +178,9 @@ class Runtime(_Object):
         graph, runtime, declared = self._translate(agent_name, policy)
         trace_id, result = str(uuid.uuid4()), None
         try:
-            run, last = await _finish(graph, {"prompt": prompt}, options)
+            run, last = await _finish(
+                graph, {"prompt": prompt}, options, RouteKitRuntimeError if declared else ModelError
+            )
             state, answer = kinds.state_after(last), last[kinds.ANSWER]
             if answer is None:  # No node that answers has run.
                 answer = state.get("output") or state.get("final_output") or ""
@@ -234,7 +236,12 @@ def _outcome(run: Run, last: Mapping[str, Any]) -> Outcome:
     return outcome
 
 
-async def _finish(graph: ours.Graph, state: Mapping[str, Any], options: dict[str, Any]) -> tuple[Run, dict[str, Any]]:
+async def _finish(
+    graph: ours.Graph,
+    state: Mapping[str, Any],
+    options: dict[str, Any],
+    kind: type[RouteKitError] = RouteKitRuntimeError,
+) -> tuple[Run, dict[str, Any]]:
     """The completed run, and the value of its last node."""
     token = callers_loop.set(asyncio.get_running_loop())
     try:
@@ -246,7 +253,7 @@ async def _finish(graph: ours.Graph, state: Mapping[str, Any], options: dict[str
     with contextlib.suppress(RunFailed):
         await run
     if run.status is not RunStatus.COMPLETED:
-        failure = RouteKitRuntimeError(run.reason or f"The run was {run.status}.", {"graph_name": graph.name})
+        failure = kind(run.reason or f"The run was {run.status}.", {"graph_name": graph.name})
         failure.run = run
         raise failure
     last = kinds.latest(run[name] for name in graph.workflow.nodes)

@@ -78,7 +78,10 @@ class Traces:
         for number, use in enumerate(record.tool_calls):
             if wanted(use.address):
                 step = {"step_id": f"tool-{number}", "node": use.address.node}
-                outcome = {"tool": use.tool, "result": use.error or str(self._masked(as_json(use.result)))}
+                outcome: dict[str, Any] = {
+                    "tool": use.tool,
+                    "result": use.error or str(self._masked(as_json(use.result))),
+                }
                 events = [("tool_called", {"tool": use.tool, "arguments": use.arguments}), ("tool_result", outcome)]
                 yield from _step(use.started, use.seconds, step, "tool_call", events)
 

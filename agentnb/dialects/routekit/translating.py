@@ -100,8 +100,9 @@ class _Translator:
             return None
         return kinds.SubgraphStep(graph=self.graph(child, within), **fields)
 
-    def _lacks(self, node: graphs.GraphNode, what: str, name: Any, known: Any, advice: str) -> Any:
+    def _lacks(self, node: graphs.GraphNode, what: str, name: Any, known: Any, advice: str) -> kinds.Step | None:
         self.faults.append(f"Node {node.id!r}: {what} {name!r} not found.{suggest(name, known)} {advice}")
+        return None
 
     def _hold(self, thing: Any, name: str) -> Held:
         if id(thing) not in self._held:
@@ -135,15 +136,15 @@ class _Flow:
         import networkx as nx
 
         links, entry = self._links, self._source.entry_node
+        if nx.is_directed_acyclic_graph(links):
+            return
         above = nx.immediate_dominators(links, entry)
 
         def dominates(first: str, id: str) -> bool:
             return id == first or (id != entry and dominates(first, above[id]))
 
-        if nx.is_directed_acyclic_graph(links):
-            return
         returns = {first: [id for id in links.pred[first] if dominates(first, id)] for first in links}
-        forward = nx.restricted_view(links, [], [(id, first) for first, lasts in returns.items() for id in lasts])
+        forward: Any = nx.restricted_view(links, [], [(id, first) for first, lasts in returns.items() for id in lasts])
         if not nx.is_directed_acyclic_graph(forward):
             cycle = " → ".join(edge[0] for edge in nx.find_cycle(forward))
             self.faults.append(f"The cycle {cycle} can be entered at more than one node. Give it a single way in.")
@@ -158,7 +159,7 @@ class _Flow:
         links = self._links
         inside = nx.restricted_view(links, [first], [])
         body = {first, *lasts, *(id for last in lasts if last != first for id in nx.ancestors(inside, last))}
-        ahead = nx.restricted_view(links.subgraph(body), [], [*self._back, *((last, first) for last in lasts)])
+        ahead: Any = nx.restricted_view(links.subgraph(body), [], [*self._back, *((last, first) for last in lasts)])
         dead_ends = [id for id in links if id in body and not ahead.out_degree(id)]
         if lasts == dead_ends and len(lasts) == 1:
             self._back.append((lasts[0], first))
@@ -192,14 +193,14 @@ class _Flow:
         return {key: key for key in keys if key.isidentifier() and not key.startswith("_") and key not in taken}
 
     def edges(self) -> Iterator[Edge]:
-        for source, target, following in self._links.edges(data="next"):
-            routes = self._routes.get(source, ())
-            certain = not routes or (len(routes) == 1 and not routes[0].condition and routes[0].target == following)
+        for source, target in self._links.edges:
+            routes, following = self._routes.get(source, ()), self._links[source][target]["next"]
+            certain = len(routes) == 1 and not routes[0].condition and routes[0].target == following
             when = f"{self._handles[source]}.{kinds.NEXT} == {json.dumps(following, ensure_ascii=False)}"
             yield Edge(
                 source=self.names[source],
                 target=self.names[target],
-                when=None if certain and routes else when,
+                when=None if certain else when,
                 # One more than can happen, so that the nodes' own count is what ends a runaway loop.
                 max_iterations=self._max_iterations + 1 if (source, target) in self._back else None,
             )

@@ -16,7 +16,8 @@ from agentnb.dialects.evoagentx import (
     register_parse_function,
 )
 from tests.support.evoagentx import KEY, config, node, task
-from tests.support.machine import outside_data
+from tests.support.machine import ROOT, outside_data
+from tests.support.notebook import Notebook
 from tests.support.server import Say
 
 REAL = ["arxiv_digest", "fengshui", "invest", "jobs", "tetris", "tetris_small"]
@@ -159,3 +160,24 @@ def test_a_wrong_file_gives_its_name_the_field_and_the_cause(change, message):
     for load in (agentnb.load, WorkFlowGraph.from_file):
         with pytest.raises(agentnb.GraphError, match=f"flow.json: .*{message}"):
             load(written(change))
+
+
+def rebuilt(graph):
+    graph.to_notebook("cells.ipynb")
+    with Notebook() as notebook:
+        for cell in json.loads(Path("cells.ipynb").read_text(encoding="utf-8"))["cells"][1:-1]:
+            notebook(cell["source"])
+        return notebook.graph
+
+
+@pytest.mark.parametrize("name", ["invest", "tetris"])
+def test_a_real_file_is_rebuilt_from_cells(name):
+    graph = agentnb.load(outside_data(f"evoagentx/{name}.json"), tools={"CMDToolkit": [search]})
+    assert rebuilt(graph).to_json() == graph.to_json()
+
+
+def test_the_example_runs_its_loop_and_is_rebuilt_from_cells(server):
+    server.script = lambda request: {"task_name": "draft"} if "response_format" in request else "text"
+    graph = agentnb.load(ROOT / "examples" / "evoagentx_notice.json")
+    assert len(graph.run().passes("draft")) == 2
+    assert rebuilt(graph).run().calls().cached.all()

@@ -267,7 +267,7 @@ def test_a_pipeline_under_a_policy_keeps_its_answer(theirs):
 
 def test_a_programs_model_sees_a_tools_own_result(theirs):
     def answer(rk):
-        call = {"content": "", "tool_calls": [{"name": "echo", "arguments": {"message": "ping"}}]}
+        call = {"content": "", "tool_calls": [{"id": "1", "name": "echo", "arguments": {"message": "ping"}}]}
         fake = rk.FakeModel(response_fn=lambda said, _: said[-1].tool_result["result"].echoed if said[1:] else call)
         return rk.Agent(name="a", model=fake, tools=[rk.EchoTool()]).run_sync("go").output.content
 

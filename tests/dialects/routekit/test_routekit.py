@@ -1,5 +1,6 @@
 import asyncio
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from agentnb.dialects.routekit import (
     GraphPolicy,
     Message,
     Model,
+    ModelError,
     ModelResponse,
     OpenAIChatModel,
     PolicyError,
@@ -29,6 +31,8 @@ from agentnb.dialects.routekit import (
     ToolError,
     ToolFilter,
 )
+from tests.support.machine import ROOT
+from tests.support.notebook import Notebook
 from tests.support.server import Say, Status
 
 KEY = "sk-marker-0123456789abcdef"
@@ -279,7 +283,7 @@ def test_a_served_model_calls_tools_is_reused_and_keeps_its_key_out(server):
 
 def test_a_failed_run_is_traced(server):
     server.replies(Status(400, "too long"))
-    with pytest.raises(RouteKitRuntimeError, match="too long"):
+    with pytest.raises(ModelError, match="too long"):
         asyncio.run(Runtime(agents={"a": Agent(name="a", model="scripted")}, trace_dir="traces").run("a", "hi"))
     (trace,) = Path("traces").iterdir()
     assert json.loads(trace.read_text().splitlines()[-1])["type"] == "error"
@@ -301,3 +305,18 @@ def test_what_cannot_be_honoured_is_refused():
         Runtime(policy_hooks=object())
     with pytest.raises(PolicyError, match="GraphPolicy or a ReActPolicy"):
         asyncio.run(runtime_of().run("a", "hi", policy=object()))
+
+
+def test_a_graph_is_rebuilt_from_cells():
+    declared, runtime = review_loop()
+    declared.to_graph(runtime).to_notebook("cells.ipynb")
+    with Notebook() as notebook:
+        for cell in json.loads(Path("cells.ipynb").read_text(encoding="utf-8"))["cells"][1:-1]:
+            notebook(cell["source"])
+        assert notebook.graph.run({"number": 7})["output"] == "two"
+
+
+def test_the_example_runs(server, capsys):
+    runpy.run_path(str(ROOT / "examples" / "routekit_orders.py"), run_name="__main__")
+    assert "order → late → apologise" in capsys.readouterr().out
+    assert "4 days late" in server.prompts[0]
