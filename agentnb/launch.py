@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 import sys
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +19,9 @@ from agentnb.engine.sending import unpriced
 from agentnb.engine.signatures import changed, outside_values, signatures
 from agentnb.formats.exporting import to_definition
 from agentnb.models.model import DEMO_NOTICE
-from agentnb.spec import validation
+from agentnb.spec import errors, validation
 from agentnb.spec.codec import Unstorable, digest
-from agentnb.spec.errors import AgentnbWarning, GraphError, require
+from agentnb.spec.errors import GraphError, require
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import Lost, Record
 from agentnb.spec.secrets import is_secret_name, protect, protect_environment
@@ -53,7 +52,7 @@ def gather_inputs(plan: Plan, given: Mapping[str, Any] | None, warn: bool = True
     for name, value in notebook.variables(plan.workflow.variables.keys() - (given or {}).keys()).items():
         if warn and name in inputs and not same(value, inputs[name]):
             message = f"The default of {name!r} hides the notebook's variable. To use that, pass it as an input."
-            warnings.warn(message, AgentnbWarning, stacklevel=4)
+            errors.warn(message)
     return inputs
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import warnings
 from collections.abc import Callable, Generator
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +14,7 @@ from agentnb.engine.frame import Frame
 from agentnb.engine.locating import Position
 from agentnb.engine.runner import Runner
 from agentnb.models.model import Model, as_model
-from agentnb.spec.errors import AgentnbWarning, GraphError, RunFailed, UnknownName, suggest
+from agentnb.spec.errors import GraphError, RunFailed, UnknownName, suggest, warn
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import NodeStatus, RunStatus
 from agentnb.spec.values import SKIPPED, isolate
@@ -202,7 +201,7 @@ class Run:
     def _outcome(self) -> Self:
         fresh, self._warned = self._record.warnings[self._warned :], len(self._record.warnings)
         for message in fresh:
-            warnings.warn(message, AgentnbWarning, stacklevel=4)
+            warn(message)
         if self.status is RunStatus.FAILED:
             advice = "All that finished is kept: graph.last_run.resume().wait() redoes the rest."
             raise RunFailed(f"{self.reason}\n{advice}", self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,6 +66,14 @@ class RunFailed(AgentnbError):
 
 class AgentnbWarning(UserWarning):
     """Something that the user should know, and that does not stop the work."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however many of our calls lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "agentnb":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, AgentnbWarning, stacklevel=level)
 
 
 @contextmanager
