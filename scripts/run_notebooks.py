@@ -53,7 +53,7 @@ def tidy(notebook):
 
 def without_paths(text):
     text = re.sub(rf"{re.escape(tempfile.gettempdir())}/ipykernel_\d+/\d+\.py", "<cell>", text)
-    return text.replace(f"{ROOT}/notebooks/", "").replace(f"{ROOT}/", "../")
+    return text.replace(f"{ROOT}/notebooks/", "").replace(f"{ROOT}/examples/", "../examples/")
 
 
 def main(names):

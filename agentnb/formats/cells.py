@@ -58,7 +58,10 @@ class _Writer:
         into = [f"--into {variable}"] * (variable != "graph")
         folder = posixpath.normpath(posixpath.join(outer_folder or "", data.get("folder", "")))
         head = data | {"folder": folder if outer_folder or "folder" in data else None}
-        head = {key: part for key, part in head.items() if part and key not in ("format", "inputs", "nodes", "edges")}
+        # A loop's nodes would be a cycle, and warn, for as long as its edge was missing.
+        early = any("max_iterations" in edge for edge in data["edges"])
+        later = ("format", "inputs", "nodes") if early else ("format", "inputs", "nodes", "edges")
+        head = {key: part for key, part in head.items() if part and key not in later}
         yield _document(head, into)
         for node in data["nodes"]:
             kind = kind_named(node["kind"])
@@ -68,7 +71,7 @@ class _Writer:
                 yield self._node(kind, node, into, f"@{inner}")
             else:
                 yield self._node(kind, node, into, self._body(kind, node))
-        for edge in data["edges"]:
+        for edge in () if early else data["edges"]:
             ends = [_word(edge[end]) for end in ("source", "target")]
             options = [_option(key, part) for key, part in edge.items() if key not in ("source", "target")]
             words = [word for word in (*ends, *options) if word]

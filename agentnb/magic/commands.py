@@ -12,7 +12,7 @@ from agentnb.magic.declaring import declare, warn_of_cycle
 from agentnb.magic.line import Line, Value, parse_line
 from agentnb.magic.options import flag_of, read_options, resolved
 from agentnb.magic.running import run_arguments
-from agentnb.magic.session import Session, warn
+from agentnb.magic.session import Session, warn_again
 from agentnb.magic.vocabulary import COMMANDS, graph_variable, help_on, own_kinds, usage
 from agentnb.models.model import Model
 from agentnb.run import Run
@@ -64,7 +64,7 @@ class _Call:
             graph.connect(source, target, **self._resolved(self.options))
         for name in {source: None, target: None}:
             if name not in graph.nodes:
-                warn(f"There is no node {name!r} yet.{suggest(name, graph.workflow.nodes)}")
+                warn_again(f"There is no node {name!r} yet.{suggest(name, graph.workflow.nodes)}")
         warn_of_cycle(graph)
         show(graph, static=True, focus=target if target in graph.nodes else None)
 

@@ -17,7 +17,7 @@ from agentnb.magic.claims import Claim, Place
 from agentnb.magic.functions import defining
 from agentnb.magic.line import Line, parse_line
 from agentnb.magic.options import parse_yaml, read_options, resolved
-from agentnb.magic.session import Session, warn
+from agentnb.magic.session import Session, warn_again
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, graph_variable, help_on, node_options
 from agentnb.spec.code import Code
 from agentnb.spec.errors import GraphError, brief
@@ -50,7 +50,7 @@ def declare(session: Session, text: str, body: str) -> None:
 
 def warn_of_cycle(graph: Graph) -> None:
     if cycle := graph.plan.cycle:
-        warn(cycle)
+        warn_again(cycle)
 
 
 def _declare_node(session: Session, line: Line, body: str) -> tuple[Graph, list[Place], dict[str, Any]]:

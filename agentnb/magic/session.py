@@ -130,6 +130,6 @@ def brief_reports() -> Iterator[None]:
         raise Interrupted from None
 
 
-def warn(message: str) -> None:
+def warn_again(message: str) -> None:
     """Warn every time, since the same cell is run again and again."""
     warnings.warn_explicit(message, AgentnbWarning, "%workflow", 1)

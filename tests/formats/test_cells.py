@@ -11,7 +11,7 @@ from agentnb import LLM, SQL, Agent, Approval, Graph, GraphError, Model, Python,
 from tests.support.machine import outside_data
 from tests.support.notebook import Notebook
 
-pytestmark = pytest.mark.filterwarnings("ignore:These nodes wait", "ignore:There is no node")
+pytestmark = pytest.mark.filterwarnings("error:These nodes wait")
 
 
 @pytest.fixture
