@@ -49,6 +49,9 @@ class Block(Task, Subgraph):
     def _check_templates(cls, variables: dict[str, Any]) -> dict[str, Any]:
         return variables  # They are MiniJinja, which `Task` checks.
 
+    def needs_trust(self, workflow: Workflow) -> list[str]:
+        return list(Task.needs_trust(self, workflow))
+
     def files(self) -> Iterable[str]:
         return [file for node in self._inner.nodes.values() for file in node.files()]
 

@@ -41,8 +41,8 @@ class Entry:
     def where(self, key: str | None = None) -> str:
         keys = (*self.keys, *([self._spelt(key)] if key else ()))
         field = "".join(f"[{each}]" if isinstance(each, int) else f".{each}" for each in keys).removeprefix(".")
-        line = self.file and line_of(self.file, *keys)
-        return ", ".join(filter(None, [self.label, line and f"line {line}", field]))
+        line = line_of(self.file, *keys) if self.file else None
+        return ", ".join(filter(None, [self.label, f"line {line}" if line else "", field]))
 
     def error(self, key: str | None, cause: str) -> GraphError:
         return GraphError(f"{self.where(key)}: {cause}".removeprefix(": "))

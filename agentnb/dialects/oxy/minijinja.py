@@ -20,8 +20,8 @@ class Undefined(Absent):
     """Prints nothing and is false, but has no fields."""
 
     __slots__ = ()
-    __getattr__ = jinja2.Undefined.__getattr__  # type: ignore[assignment]
-    __getitem__ = jinja2.Undefined.__getitem__  # type: ignore[assignment]
+    __getattr__ = jinja2.Undefined.__getattr__
+    __getitem__ = jinja2.Undefined.__getitem__
 
 
 def text_of(value: Any) -> str:

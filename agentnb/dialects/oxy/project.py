@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from agentnb.dialects.oxy.agent import AgentFile, AgentTool, Source
 from agentnb.dialects.oxy.entries import Entry
+from agentnb.formats.documents import read_text
 from agentnb.models.model import OPENAI_URL, Model
 from agentnb.spec.errors import GraphError, suggest
 
@@ -55,11 +56,14 @@ class Project:
     def label(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else str(file)
 
+    def _may_read(self, file: Path) -> bool:
+        return self.trust or file.resolve().is_relative_to(self.root.resolve())
+
     def find(self, entry: Entry, key: str, candidates: Iterable[Path], others: str) -> Path:
         written = entry.text(key, "")
         for file in candidates:
             if file.is_file():
-                if not self.trust and not file.resolve().is_relative_to(self.root.resolve()):
+                if not self._may_read(file):
                     raise entry.error(key, f"{written} is outside the project. That takes trust=True (--trust).")
                 return file
         nearby = [self.label(each) for pattern in (others, f"*/{others}") for each in self.root.glob(pattern)]
@@ -131,7 +135,9 @@ class Project:
         constants = {name: each["default"] for name, each in entry.map("variables").data.items() if _has_default(each)}
         instructions = entry.template("system_instructions", entry.text("instructions", "") or None)
         if "databases" in instructions:
-            constants["databases"] = {each.text("name"): _described(each) for each in self.config.list("databases")}
+            constants["databases"] = {
+                each.text("name"): self._described(each) for each in self.config.list("databases")
+            }
         if "tools" in instructions:
             shown = ("name", "type", "description", "database")
             constants["tools"] = {_tool_name(each): {key: each.text(key, "") for key in shown} for each in listed}
@@ -144,6 +150,20 @@ class Project:
             constants=constants,
             left_out=tuple(_tool_name(each) for each, tool in zip(listed, tools, strict=True) if not tool),
         )
+
+    def _described(self, database: Entry) -> dict[str, Any]:
+        """With the schemas that `oxy sync` left in the project."""
+
+        def texts(folder: Path, pattern: str) -> dict[str, str]:
+            inside = (file for file in sorted(folder.glob(pattern)) if self._may_read(file))
+            return {file.name.partition(".")[0]: read_text(file) for file in inside}
+
+        synced = self.root / ".databases" / database.text("name")
+        datasets = {
+            name: {"dataset": name, "ddl": ddl, "semantic_info": texts(synced / name, "models/*.yml")}
+            for name, ddl in texts(synced, "*.sql").items()
+        }
+        return {"name": database.text("name"), "dialect": database.text("type"), "datasets": datasets}
 
     def _tool(self, entry: Entry) -> AgentTool | None:
         """`None` for a tool that the agent can answer without."""
@@ -182,10 +202,6 @@ def _source(entry: Entry) -> Source:
     fields: dict[str, Any] = {"name": entry.text("name"), "type": entry.text("type", "file"), "src": patterns}
     with entry.blamed():
         return Source(**fields)
-
-
-def _described(database: Entry) -> dict[str, Any]:
-    return {"name": database.text("name"), "dialect": database.text("type"), "datasets": {}}
 
 
 def _url(entry: Entry) -> str:

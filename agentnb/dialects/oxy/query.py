@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -123,6 +123,10 @@ class ExecuteSQL(Task):
 
     def templates(self) -> Iterable[Text]:
         return [parsed(self.sql_query or ""), *map(template, [self.sql_file or "", *self.variables.values()])]
+
+    @property
+    def _own_names(self) -> Collection[str]:
+        return self.variables
 
     @property
     def path_varies(self) -> bool:

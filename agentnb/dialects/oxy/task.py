@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -53,6 +53,11 @@ class Task(Node):
         return bool(self.cache_path or self.export_path)
 
     @property
+    def _own_names(self) -> Collection[str]:
+        """What the task itself gives its templates."""
+        return ()
+
+    @property
     def _paths(self) -> list[str]:
         return [path for path in (self.cache_path, self.export_path) if path]
 
@@ -67,11 +72,11 @@ class Task(Node):
             if not workflow.contains(path):
                 yield f"writes to {path!r}, outside the project. Use a path inside it."
 
-    def needs_trust(self, workflow: Workflow) -> Iterator[str]:
-        return (f"writes to {path!r}" for path in self._paths)
+    def needs_trust(self, workflow: Workflow) -> Iterable[str]:
+        return [f"writes to {path!r}" for path in self._paths]
 
     async def run(self, context: Context) -> Any:
-        if unknown := [name for name in self.undefined if name not in getattr(self, "variables", ())]:
+        if unknown := [name for name in self.undefined if name not in self._own_names]:
             context.warn(f"Task {self.name!r} mentions {listing(unknown)}, which nothing before it defines.")
         options = context.drive.options
         # A trial must neither be answered from the file nor leave its values there.

@@ -160,25 +160,22 @@ class Translator:
             "workflow": (SubWorkflow, self._child),
             "conditional": (Conditional, self._conditional),
         }
-        if (kind := entry.text("type")) in _LACKING:
-            return Unsupported(name=name, needs=_LACKING[kind])
-        if kind not in readers:
-            raise entry.error("type", f"there is no task type {kind!r}.{suggest(kind, readers)}")
+        if (written := entry.text("type")) not in readers and written not in _LACKING:
+            raise entry.error("type", f"there is no task type {written!r}.{suggest(written, readers)}")
         entry.warn_of_typos(_TASK_KEYS)
         self._depth += 1
         try:
-            fields = readers[kind][1](entry, scope, document) | _files_of(
-                entry, exports=not issubclass(readers[kind][0], Block)
-            )
+            if written in _LACKING:
+                raise Lacking(_LACKING[written])
+            kind, read = readers[written]
+            fields = read(entry, scope, document) | _files_of(entry, exports=not issubclass(kind, Block))
         except Lacking as lacking:
-            return Unsupported(name=name, needs=str(lacking))
+            kind, fields = Unsupported, {"needs": str(lacking)}
         finally:
             self._depth -= 1
         fields["description"] = entry.text("description", "")
         with entry.blamed():
-            return readers[kind][0](
-                name=name, **{key: value for key, value in fields.items() if value or key in ("template", "prompt")}
-            )
+            return kind(name=name, **{key: value for key, value in fields.items() if value or key == kind.main})
 
     def _agent(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
         fields = {"prompt": entry.template("prompt"), "variables": _templates(entry.map("variables"))}
@@ -265,7 +262,8 @@ def _templates(entry: Entry) -> dict[str, str]:
 
 
 def _files_of(task: Entry, exports: bool) -> dict[str, Any]:
-    fields, export, cache = {}, task.map("export"), task.map("cache")
+    fields: dict[str, Any] = {}
+    export, cache = task.map("export"), task.map("cache")
     if export.data and exports:
         path = export.path("path")
         form = export.text("format", path.rpartition(".")[2]).strip().lower()

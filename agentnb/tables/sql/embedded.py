@@ -129,7 +129,7 @@ def _check_confined(sql: str) -> None:
     data = sql.encode()
     code = " ".join(
         data[start:end].decode(errors="replace")
-        for (start, kind), (end, _) in pairwise([*duckdb.tokenize(sql), (len(data), None)])
+        for (start, kind), (end, _) in pairwise([*duckdb.tokenize(sql), (len(data), duckdb.token_type.comment)])
         if kind.name != "comment" and (kind.name != "string_const" or data[end : end + 1] == b"(")
     ).lower()
     if re.search(r"(^|[;()])\W*(copy|export|attach)\b(?!\s*[),.])", code, re.ASCII):

@@ -19,6 +19,7 @@ ANALYST = """
 
 def test_instructions_see_context_but_not_the_workflow(project, server):
     project.write("data/a.sql", "select '{{ a }}'")
+    project.write(".databases/local/main.sql", "DDL")
     project.write("data/b.sql", "select 2")
     project.write("data/m.sem.yml", "table: stock.csv\ndatabase: local\nentities: [{name: part}]")
     project.write(
@@ -31,11 +32,11 @@ def test_instructions_see_context_but_not_the_workflow(project, server):
           - {name: m, type: semantic_model, src: data/m.sem.yml}
         system_instructions: >
           {{ context.queries }} {{ context.m.table }}{{ context.m.database.type }} {{ entities }}
-          {{ databases.local.dialect }} {{ tone }} {{ size }}{{ city }}
+          {{ databases.local.dialect }} {{ databases.local.datasets.main.ddl }} {{ tone }} {{ size }}{{ city }}
         """,
     )
     project.run("variables: {city: Porto}\n" + ASK % "variables: {tone: 'like {{ city }}'}")
-    system = """["select '{{ a }}'", "select 2"] stock.csv [{"name": "part"}] duckdb like Porto short"""
+    system = """["select '{{ a }}'", "select 2"] stock.csv [{"name": "part"}] duckdb DDL like Porto short"""
     assert server.requests[0]["model"] == "gpt-4o-mini"
     assert [each["content"] for each in server.requests[0]["messages"]] == [system, "How many?"]
 
