@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.formats.exporting import from_definition
-from agentnb.spec.errors import AgentnbWarning, GraphError, StoreError
+from agentnb.spec.errors import GraphError, StoreError, warn
 from agentnb.spec.plan import Plan
 from agentnb.spec.values import table_of
 from agentnb.spec.workflow import Workflow
@@ -49,7 +48,7 @@ def latest(graph: str, load: Load) -> Runner | None:
         found = stored.entries(existing_store(), graph, most=1)
         return open_runner(found[0].id, graph, False, load) if found else None
     except (StoreError, GraphError) as error:
-        warnings.warn(f"The last run of {graph!r} cannot be opened. {error}", AgentnbWarning, stacklevel=3)
+        warn(f"The last run of {graph!r} cannot be opened. {error}")
         return None
 
 

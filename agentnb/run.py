@@ -14,7 +14,7 @@ from agentnb.engine.frame import Frame
 from agentnb.engine.locating import Position
 from agentnb.engine.runner import Runner
 from agentnb.models.model import Model, as_model
-from agentnb.spec.errors import GraphError, RunFailed, UnknownName, suggest, warn
+from agentnb.spec.errors import GraphError, Interrupted, RunFailed, UnknownName, suggest, warn
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import NodeStatus, RunStatus
 from agentnb.spec.values import SKIPPED, isolate
@@ -196,7 +196,7 @@ class Run:
             return wait()
         except KeyboardInterrupt:
             self._runner.stop()
-            raise
+            raise Interrupted from None
 
     def _outcome(self) -> Self:
         fresh, self._warned = self._record.warnings[self._warned :], len(self._record.warnings)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import json
-import warnings
 from collections import Counter, defaultdict
 from os import PathLike
 from pathlib import Path
@@ -17,7 +16,7 @@ from agentnb.models.backend import Reply, Request
 from agentnb.models.model import Model, default_model, named_model
 from agentnb.spec import codec
 from agentnb.spec.definition import Definition
-from agentnb.spec.errors import AgentnbWarning, FatalError, GraphError, NodeError, brief, listing
+from agentnb.spec.errors import FatalError, GraphError, NodeError, brief, listing, warn
 from agentnb.spec.record import Address, Call, Lost, Record, RunStatus, ToolCall
 from agentnb.spec.secrets import protect_environment, redact
 from agentnb.tables.writing import write_text
@@ -66,7 +65,7 @@ def write_recording(record: Record, path: str | PathLike[str]) -> None:
     for origin, advice in (("reused", "Record a plain graph.run(), which pays for nothing twice"), ("set", "Pin it")):
         if nodes := sorted({address.node for address, _, result in record.everything() if result.origin == origin}):
             message = f"A value of {listing(nodes)} was {origin}, so any call behind it is not recorded. {advice}."
-            warnings.warn(message, AgentnbWarning, stacklevel=3)
+            warn(message)
     recording = _Recording(
         format=FORMAT,
         graph=record.graph,

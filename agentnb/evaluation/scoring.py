@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from agentnb.evaluation.expecting import by_output, right_answers
 from agentnb.evaluation.judging import Mark
 from agentnb.evaluation.labels import Labels
 from agentnb.models.model import Model
-from agentnb.spec.errors import AgentnbWarning, GraphError
+from agentnb.spec.errors import GraphError, warn
 from agentnb.spec.values import Row, is_table
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def evaluate(
 
 def warn_of(doubts: list[str]) -> None:
     for doubt in dict.fromkeys(doubts):
-        warnings.warn(doubt, AgentnbWarning, stacklevel=4)
+        warn(doubt)
 
 
 class Evaluation:

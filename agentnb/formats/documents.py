@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentnb.spec import limits
-from agentnb.spec.errors import AgentnbWarning, GraphError, brief
+from agentnb.spec.errors import GraphError, brief, warn
 from agentnb.tables.decoding import WESTERN, RepeatedKey, decode, parse_json, read_bytes, too_deep
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def read_text(path: Path) -> str:
     text, encoding = found
     if encoding == WESTERN:
         advice = "If its accents or letters come out wrong, save it as UTF-8."
-        warnings.warn(f"{path.name} was read as Western Windows text. {advice}", AgentnbWarning, stacklevel=2)
+        warn(f"{path.name} was read as Western Windows text. {advice}")
     return _tidy(text)
 
 

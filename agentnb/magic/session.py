@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from agentnb.spec.errors import AgentnbWarning, GraphError, brief_warnings, suggest
+from agentnb.spec.errors import AgentnbWarning, GraphError, Interrupted, brief_warnings, suggest
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
@@ -113,11 +113,6 @@ class Session:
         # A Windows path parts at both kinds of slash.
         path = PureWindowsPath(values.get("__vsc_ipynb_file__") or values.get("__session__") or "")
         return path.stem if path.suffix == ".ipynb" else "workflow"
-
-
-class Interrupted(KeyboardInterrupt):
-    def _render_traceback_(self) -> list[str]:
-        return ["Interrupted. All that finished is kept: the graph's last_run.resume() goes on."]
 
 
 @contextmanager

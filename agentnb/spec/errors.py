@@ -64,6 +64,11 @@ class RunFailed(AgentnbError):
         self.run = run
 
 
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return ["Interrupted. All that finished is kept: the graph's last_run.resume() goes on."]
+
+
 class AgentnbWarning(UserWarning):
     """Something that the user should know, and that does not stop the work."""
 

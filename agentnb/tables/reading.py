@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from agentnb.spec import limits
-from agentnb.spec.errors import AgentnbWarning, GraphError, suggest
+from agentnb.spec.errors import GraphError, suggest, warn
 from agentnb.tables.decoding import read_bytes
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def read_table(
     except GraphError as error:
         raise GraphError(f"{file.name}: {error}") from error.__cause__
     for note in source.notes:
-        warnings.warn(f"{file.name}: {note}", AgentnbWarning, stacklevel=2)
+        warn(f"{file.name}: {note}")
     return table
 
 

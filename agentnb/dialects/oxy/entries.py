@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 
 from agentnb.dialects.oxy.minijinja import template, text_of
 from agentnb.formats.documents import line_of, read_document
-from agentnb.spec.errors import AgentnbWarning, GraphError, brief
+from agentnb.spec.errors import GraphError, brief, warn
 
 _OLDER = {"tasks": "steps", "database": "warehouse", "databases": "warehouses"}
 
@@ -49,7 +48,7 @@ class Entry:
 
     def warn(self, key: str | None, cause: str) -> None:
         named = "" if self.label or not self.file else f"{self.file.name}, "
-        warnings.warn(f"{named}{self.where(key)}: {cause}", AgentnbWarning, stacklevel=2)
+        warn(f"{named}{self.where(key)}: {cause}")
 
     @contextmanager
     def blamed(self, key: str | None = None) -> Iterator[None]:
