@@ -15,10 +15,11 @@ from agentnb.formats import native
 from agentnb.spec import codec, limits
 from agentnb.spec.definition import Export
 from agentnb.spec.errors import GraphError
+from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.secrets import is_secret_name, protect_environment, redact
 from agentnb.spec.variables import Variable
-from agentnb.spec.workflow import Workflow
+from agentnb.spec.workflow import Resource, Workflow
 from agentnb.tables.reading import split_options
 
 
@@ -57,7 +58,8 @@ def _problems(plan: Plan) -> Iterator[str]:
 def _place(workflow: Workflow, start: Path) -> str | None:
     """Paths stay as they were written. They need a `folder` only if their files would not be found from `start`."""
     home = workflow.path("")
-    files = (file for part in (*workflow.nodes.values(), *workflow.resources) for file in part.files())
+    parts: list[Node | Resource] = [*workflow.nodes.values(), *workflow.resources]
+    files = (file for part in parts for file in part.files())
     if home != start and any(_is_found(file, home) and not _is_found(file, start) for file in files):
         return Path(os.path.relpath(home.resolve(), start.resolve())).as_posix()
     return None

@@ -2,6 +2,8 @@ import csv
 import datetime as dt
 import io
 import json
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
@@ -9,10 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from agentnb import AgentnbWarning, GraphError, read_table
+from agentnb import SQL, AgentnbError, AgentnbWarning, Graph, GraphError, read_table
 from tests.support.machine import outside_data
+from tests.support.values import seeded
 
 pytestmark = pytest.mark.filterwarnings("error::agentnb.AgentnbWarning")
 
@@ -135,7 +140,7 @@ def test_a_choice_without_proof_is_told_until_an_option_confirms_it(content, not
         ('text\n"a, b"\n"c; d"\n', {"text": ["a, b", "c; d"]}),
         ("Prices\n\nprice\n1,5\n2,25\n", {"price": [1.5, 2.25]}),
         ("price\n1,5\n2,25\n", {"price": [1.5, 2.25]}),
-        ("People\nname,city\nAnn,Paris\n", {"name": ["Ann"], "city": ["Paris"]}),
+        ("All the people\nname,city\nAnn,Paris\n", {"name": ["Ann"], "city": ["Paris"]}),
         ('a,b\r\n"one\r\n\r\ntwo",x\r\n', {"a": ["one\n\ntwo"], "b": ["x"]}),
         ("id,tags\n1,a;b;c\n2,d;e;f\n", {"id": [1, 2], "tags": ["a;b;c", "d;e;f"]}),
         ("name;price, net\nx;1,5\n", {"name": ["x"], "price, net": [1.5]}),
@@ -143,6 +148,10 @@ def test_a_choice_without_proof_is_told_until_an_option_confirms_it(content, not
         ("region,2025,2026\nNorth,1,2\n", {"region": ["North"], "2025": [1], "2026": [2]}),
         ('a\tb\n5" disk\tx\n', {"a": ['5" disk'], "b": ["x"]}),
         ("a,b\nx,\n\ny,\n", {"a": ["x", "y"], "b": [None, None]}),
+        ("# of items,price\n3,4\n", {"# of items": [3], "price": [4]}),
+        ("name,n\r\r\nAnn,n/a\r\r\nBob,3\r\r\n", {"name": ["Ann", "Bob"], "n": [None, 3]}),
+        ("a,b\nx,1\n\ny,\n", {"a": ["x", "y"], "b": [1, None]}),
+        ("Sales\nshop,2026-01-01,2026-02-01\nN,1,2\n", {"shop": ["N"], "2026-01-01": [1], "2026-02-01": [2]}),
         ("a,b\n", {"a": [], "b": []}),
         ("a,b\n" + "x" * 200_000 + ",1\n", {"a": ["x" * 200_000], "b": [1]}),
     ],
@@ -251,6 +260,9 @@ def test_a_column_that_nearly_has_a_type_stays_text_and_says_why(cells, note):
         ("a,b\n1,2\n3\n", "1 of the 2 columns are on line 3", {"a": [1, 3], "b": [2, None]}),
         ("Names\n\nname\nAnn\n", "may be a title", {"Names": ["name", "Ann"]}),
         ("# Exported today\nname\nAnn\n", "comments above", {"name": ["Ann"]}),
+        ("People\nname,city\nAnn,Paris\n", "header=2", {"name": ["Ann"], "city": ["Paris"]}),
+        ("a,b\nx,1\na,b\ny,2\n", "repeated on line 3", {"a": ["x", "y"], "b": [1, 2]}),
+        ('a,b\nx,"1,2"\n', "read as a number", {"a": ["x"], "b": [1.2]}),
         ("1,Ann\n2,Bob\n", "header=0", {"1": [2], "Ann": ["Bob"]}),
         ("a,b\nx,1\ny,2\nTotal,9\n", "was kept", {"a": ["x", "y", "Total"], "b": [1, 2, 9]}),
         ('a\tb\n"Hi" she said\tx\n', "do not pair up", {"a": ['"Hi" she said'], "b": ["x"]}),
@@ -299,6 +311,50 @@ def test_a_mistyped_name_or_option_gets_a_suggestion():
 def test_options_override_what_would_be_found():
     assert columns(read("1 Ann\n", header=0, delimiter=" ", text="*")) == {"column_1": ["1"], "column_2": ["Ann"]}
     assert read("имя\nИван\n".encode("cp1251"), encoding="cp1251")["имя"][0] == "Иван"
+
+
+@seeded(60)
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.sampled_from([*',;|"\t\n ', "é", "word"]), max_size=5).map(lambda parts: f"x{''.join(parts)}x"),
+            st.none() | st.integers(-(2**63), 2**63 - 1),
+            st.floats(allow_nan=False, allow_infinity=False),
+            st.dates(),
+        ),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from([(",", "."), ("\t", "."), (";", ","), (";", ".")]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_table_reads_back_in_any_countrys_spelling(rows, marks, encoding):
+    rows = [*rows, ("last", 1, 0.5, dt.date(2026, 1, 31))]
+    spelled = [(text, n, repr(x).replace(".", marks[1]), f"{d:%d/%m}/{d.year:04}") for text, n, x, d in rows]
+    csv.writer(file := io.StringIO(), delimiter=marks[0]).writerows([("text", "n", "x", "when"), *spelled])
+    found = columns(read(file.getvalue().encode(encoding)))
+    assert [(*cells, day.date()) for *cells, day in zip(*found.values(), strict=True)] == rows
+
+
+@seeded(300)
+@given(
+    st.lists(st.sampled_from([*',;\t\n\r" a1(-', "1,5", "01/02/2026", " 10:00", "Total", "# ", "sep="])).map("".join)
+)
+def test_any_text_gives_a_table_or_a_graph_error(text):
+    with suppress(GraphError), warnings.catch_warnings(action="ignore"):
+        assert read(text).columns.is_unique
+
+
+def test_a_query_gets_the_same_table_and_can_follow_the_same_advice():
+    def query(name):
+        graph = Graph("reading")
+        graph.add(SQL(name="rows", query=f"select * from '{name}'"))
+        return graph.run()["rows"]
+
+    read(GERMAN.replace("15.01.", "05/01/").replace("03.02.", "03/02/"), dates="dmy")
+    with pytest.raises(AgentnbError, match=r"'t\.csv#dates=dmy'"):
+        query("t.csv")
+    assert columns(query("t.csv#dates=dmy")) == columns(read_table("t.csv", dates="dmy"))
 
 
 def test_real_messages_come_through_unchanged():

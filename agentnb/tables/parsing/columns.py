@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from agentnb.spec.errors import GraphError, suggest
 from agentnb.tables.parsing.dates import DATE, as_dates
-from agentnb.tables.parsing.grid import SPACES, Column, Texts, blank, every, matches, some
+from agentnb.tables.parsing.grid import GAPS, SPACES, Column, Texts, blank, every, matches, some
 from agentnb.tables.parsing.numbers import NUMBER, SPELLINGS, choose_mark, decimal_marks, read_numbers
 from agentnb.tables.parsing.source import Source
 from agentnb.tables.writing import FORMULA
@@ -21,9 +21,6 @@ from agentnb.tables.writing import FORMULA
 SHEET = "sheet"
 """Stands for the delimiter of a workbook."""
 
-# Among numbers or dates these are gaps. Among words they are words: NA is also Namibia.
-GAPS = ["NA", "N/A", "n/a", "na", "n.a.", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N", "-", "–", "—"]
-GAPS += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 _DATE_NAME = re.compile(r"(?<![a-z])(date|day|datum|at)$|^date", re.IGNORECASE)
 _DAY_COUNT = r"[34]\d{4}(?:[.,]\d+)?"  # From 1982 to 2036.
 _BOOLEAN = "(?i)true|false"

@@ -29,7 +29,7 @@ _DAYS = [
     rf"{_MONTH} {_DAY},? \d{{4}}",
 ]
 _ZONE = r"Z|UTC|GMT|[-+]\d\d(?::?\d\d)?"
-_CLOCK = r"\d\d?:[0-5]\d(?::[0-5]\d(?:[.,]\d{1,9})?)?(?:[ \x{202f}]?[ap]m)?"
+_CLOCK = r"\d\d?:[0-5]\d(?::[0-5]\d(?:[.,]\d{1,9})?)?(?:\W?[ap]m)?"
 DATE = (
     rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{'|'.join(_DAYS)})"
     rf"(?:(?:T|,? +)(?P<clock>{_CLOCK}) ?(?P<zone>{_ZONE})?)?"
@@ -68,7 +68,7 @@ class Dates:
         if "" in zones and len(zones) > 1:
             source.notes.append(f"Column {self.column.name!r} was left as text: only some of its times have a zone.")
             return None
-        dates = pd.to_datetime(texts.to_pandas(), format="ISO8601", errors="coerce", utc=len(zones) > 1)
+        dates: pd.Series[Any] = pd.to_datetime(texts.to_pandas(), format="ISO8601", errors="coerce", utc=len(zones) > 1)
         wrong = pc.and_(pa.array(dates.isna()), self.column.cells.is_valid())
         if not pc.any(wrong).as_py():
             return dates

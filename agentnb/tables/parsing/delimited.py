@@ -62,7 +62,8 @@ def _grid(text: str, delimiter: str, quoting: int) -> Grid:
     except csv.Error as error:
         fault = "is never closed; the file may be cut short" if "end of data" in str(error) else "ends within a cell"
         raise GraphError(
-            f'A quote in the row on line {line(None)} {fault}. Inside a quoted cell, a quote is written twice ("").'
+            f'A quote in the row on line {line(None)} {fault}. Inside a quoted cell, a quote is written twice (""), '
+            "and not even a space may follow the closing one."
         ) from None
 
 
@@ -79,7 +80,7 @@ def _find_delimiter(sample: str, source: Source) -> str | None:
 def _evenness(rows: list[list[str]]) -> float:
     """The share of rows that have the usual number of cells."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values()) / sum(map(bool, rows))
+    return max(widths.values(), default=0) / sum(map(bool, rows))
 
 
 def _divides(rows: list[list[str]], delimiter: str, sample: str) -> bool:
@@ -91,7 +92,7 @@ def _divides(rows: list[list[str]], delimiter: str, sample: str) -> bool:
     if top is None or top == written[0]:
         return top is not None
     below = [rows[at] for at in written if at >= top]
-    if not looks_like_names(rows[top], years=True):
+    if len(rows[top]) == 2 and not looks_like_names(rows[top], years=True):  # Such as a decimal comma.
         return False
     if top - 1 not in written or sample.startswith("#"):
         return 2 * sum(len(row) > 1 for row in below) > len(below)

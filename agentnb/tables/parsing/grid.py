@@ -14,6 +14,9 @@ import pyarrow.compute as pc
 Texts = Any
 """An Arrow array of strings, in which an empty cell is null. pyarrow has no types to offer."""
 
+# Among numbers or dates these are gaps. Among words they are words: NA is also Namibia.
+GAPS = ["NA", "N/A", "n/a", "na", "n.a.", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N", "-", "–", "—"]
+GAPS += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 SPACES = " \t\xa0\u202f"
 _TEXT = pa.large_string()
 

@@ -10,9 +10,11 @@ from itertools import dropwhile
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from agentnb.spec.errors import GraphError, brief
-from agentnb.tables.parsing.grid import Column, Grid
+from agentnb.tables.parsing.dates import DATE
+from agentnb.tables.parsing.grid import GAPS, Column, Grid
 from agentnb.tables.parsing.source import Source
 from agentnb.tables.writing import distinct
 
@@ -34,6 +36,7 @@ def find_columns(grid: Grid, source: Source) -> list[Column]:
     header = _header(grid, written, source)
     rows = _above_footer(grid, written if header is None else written[written > header], source)
     names = [""] * int(grid.lengths.max()) if header is None else grid.row(header)
+    rows = _without_repeats(grid, rows, names, source)
     if grid.unit == "line":
         _check_lengths(grid, rows, names, source)
     else:  # A sheet's rows end where their last cell is.
@@ -69,11 +72,20 @@ def _header(grid: Grid, written: Any, source: Source) -> int | None:
     if max(map(_count, rows.values())) == 1:
         return _header_of_one_column(grid, rows, source)
     header = _find_header(rows)
-    if not all(_is_title(rows[row]) for row in rows if row < header):
+    if _may_hold_names([rows[row] for row in rows if row < header], header, rows):
         _note_header(grid, header, "and what is above it was left out", source)
     elif _looks_like_data(rows[header], [rows[row] for row in rows if row > header]):
         _note_header(grid, header, "which looks like data", source)
     return header
+
+
+def _may_hold_names(above: list[list[str]], header: int, rows: dict[int, list[str]]) -> bool:
+    """Whether the rows above a header are more than plain titles."""
+    if any(not _is_title(row) or _count(row) == _count(rows[header]) for row in above):
+        return True
+    # One bare word may be the name of a single column, whose text holds commas.
+    bare = len(above) == 1 and header - 1 in rows and above[0] == above[0][0].split()
+    return bare and all(map(looks_like_names, rows.values()))
 
 
 def _header_of_one_column(grid: Grid, rows: dict[int, list[str]], source: Source) -> int:
@@ -115,9 +127,11 @@ def _find_header(rows: dict[int, list[str]]) -> int:
     header, widest, only_titles = order[0], 0, True
     for at, row in enumerate(order[:_TOP]):
         cells, below = rows[row], [rows[each] for each in order[at + 1 : at + 1 + _PROBE]]
-        after_gap, names = at > 0 and order[at - 1] < row - 1, looks_like_names(cells, years=True)
+        after_gap = at > 0 and order[at - 1] < row - 1
+        names = looks_like_names(cells, years=True) and not any(cell in GAPS for cell in cells)
         over_figures = any(cell and not _FIGURE.fullmatch(cell) and _figures(below, i) for i, cell in enumerate(cells))
-        if _is_title(cells):
+        # `# of items, price` is no comment if numbers stand right under it.
+        if _is_title(cells) and not (_count(cells) > 1 and over_figures and len(cells) == len(below[0])):
             widest = max(widest, 1)
             continue
         if only_titles:
@@ -144,8 +158,13 @@ def _figures(rows: list[list[str]], position: int) -> bool:
 
 
 def _looks_like_data(header: list[str], below: list[list[str]]) -> bool:
-    words_over_figures = any(looks_like_names([name]) and _figures(below, at) for at, name in enumerate(header) if name)
-    return not looks_like_names(header, years=True) and not words_over_figures
+    """A word over figures shows a header, and so does a date over numbers, as in a pivoted table."""
+    for at, name in enumerate(header):
+        if name and _figures(below, at):
+            over_dates = any(re.fullmatch(DATE, "".join(row[at : at + 1])) for row in below)
+            if looks_like_names([name]) or (re.fullmatch(DATE, name) and not over_dates):
+                return False
+    return not looks_like_names(header, years=True)
 
 
 def _above_footer(grid: Grid, rows: Any, source: Source) -> Any:
@@ -155,7 +174,8 @@ def _above_footer(grid: Grid, rows: Any, source: Source) -> Any:
     # Notes are lone cells, set apart by an empty row from a table whose own rows are fuller.
     full = np.flatnonzero(filled > 1)
     if len(full) and 0 < end - full[-1] - 1 <= _PROBE and rows[full[-1] + 1] > rows[full[-1]] + 1:
-        end = full[-1] + 1 if len(full) == full[-1] + 1 else end
+        is_prose = all(re.search(r"\w:|\S \S+ \S|^\*", "".join(grid.row(row))) for row in rows[full[-1] + 1 :])
+        end = full[-1] + 1 if is_prose and len(full) == full[-1] + 1 else end
     if end > 2 and _TOTAL.fullmatch(next(filter(None, grid.row(rows[end - 1])), "")):
         if _adds_up(grid, rows[:end]):
             end -= 1
@@ -188,6 +208,16 @@ def _adds_up(grid: Grid, rows: Any) -> bool:
             if whole and math.isclose(sum(parts), whole, abs_tol=0.005):
                 return True
     return False
+
+
+def _without_repeats(grid: Grid, rows: Any, names: list[str], source: Source) -> Any:
+    """Files that were joined end to end have the header again wherever one starts."""
+    repeats = rows if _count(names) > 1 else rows[:0]
+    for position, name in enumerate(names):
+        repeats = repeats[pc.equal(grid.column(position, repeats), name).fill_null(False).to_numpy(False)]
+    if len(repeats):
+        source.notes.append(f"The column names are repeated on {grid.place(repeats[0])}. Such rows were left out.")
+    return np.setdiff1d(rows, repeats, assume_unique=True) if len(repeats) else rows
 
 
 def _check_lengths(grid: Grid, rows: Any, names: list[str], source: Source) -> None:

@@ -45,8 +45,14 @@ def choose_mark(column: Column, marks: str, shown: set[str], delimiter: str | No
     if wanted := source.options.decimal:
         return wanted if wanted in marks else None
     if len(marks) == 1:
-        # Beside numbers with points, in a file of commas, "1,2" is more likely a list.
-        return None if marks == delimiter == "," and "." in shown else marks
+        if marks == delimiter == ",":  # In a file of commas, "1,2" may be a list.
+            example = column.first(matches(column.cells, ".*[.,].*"))
+            source.notes.append(
+                f"In column {column.name!r}, {example} was read as {'text' if '.' in shown else 'a number'}. "
+                f"To settle it, {source.advice('decimal', ',')}, or text={column.name!r}."
+            )
+            return None if "." in shown else marks
+        return marks
     if not some(column.cells, "[.,]"):
         return "."
     if len(shown) == 1:

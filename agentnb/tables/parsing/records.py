@@ -12,8 +12,8 @@ import pyarrow as pa
 from agentnb.spec.errors import GraphError, brief, listing, suggest
 from agentnb.spec.values import column_of, table_of
 from agentnb.tables.decoding import RepeatedKey, parse_json
-from agentnb.tables.parsing.columns import GAPS, dates_in, kept_as_text
-from agentnb.tables.parsing.grid import Column, blank
+from agentnb.tables.parsing.columns import dates_in, kept_as_text
+from agentnb.tables.parsing.grid import GAPS, Column, blank
 from agentnb.tables.parsing.source import Source
 from agentnb.tables.writing import distinct
 
@@ -26,10 +26,7 @@ def read_json(text: str, source: Source, lines: bool) -> pd.DataFrame:
         data = _lines(text)
     else:
         data = parse_json(text)
-    try:
-        table = _table(data, source)
-    except UnicodeEncodeError as error:
-        raise GraphError(f"The text {brief(error.object, 40)!a} holds half of a character. Correct it.") from None
+    table = _table(data, source)
     table.columns = distinct([str(name).strip() for name in table.columns])
     as_text = kept_as_text(list(table.columns), source)
     for name, values in table.items():
