@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
-from semantic_text_splitter import MarkdownSplitter
+from semantic_text_splitter import TextSplitter
 
 from agentnb.spec.secrets import redact
 from agentnb.tables.writing import plain
 
 CHARACTERS = 250
 _OVERLAP = 50
+_BEFORE_HEADING = re.compile(r"^(?=#{1,6} )", re.MULTILINE)
 
 
 def passages_of(value: Any) -> list[str]:
     """Cut at headings, else paragraphs, sentences or words. Items of a list or table never share a passage."""
     data = plain(value)
     texts = (redact(_text(item)) for item in (data if isinstance(data, list) else [data]))
-    splitter = MarkdownSplitter(CHARACTERS, _OVERLAP)
-    pieces = (piece for text in texts for piece in splitter.chunks(text.encode(errors="replace").decode()))
-    return list(dict.fromkeys(pieces))
+    sections = (part for text in texts for part in _BEFORE_HEADING.split(text.encode(errors="replace").decode()))
+    splitter = TextSplitter(CHARACTERS, _OVERLAP)
+    return list(dict.fromkeys(piece for section in sections for piece in splitter.chunks(section)))
 
 
 def _text(item: Any) -> str:

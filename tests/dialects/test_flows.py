@@ -185,7 +185,7 @@ def test_the_embedded_model_mails_when_a_task_says_so_and_not_otherwise(inbox):
     assert list(run.tool_calls()["node"]) == ["task_2"]
     (mail,) = inbox.messages
     assert mail["To"] == "kim@example.org"
-    assert "hello" in mail.get_content().lower()
+    assert "hello" in f"{mail['Subject']} {mail.get_content()}".lower()  # Where it goes may vary with the processor.
 
 
 def test_a_flow_exports_and_loads_again(server, inbox):

@@ -172,3 +172,7 @@ def test_a_fact_in_20000_words_is_recalled_by_a_paraphrase_in_a_new_process(serv
     (prompt,) = server.prompts
     assert fact in prompt
     assert len(prompt) < len(text) / 10
+
+
+def test_a_heading_stays_with_the_text_below_it():
+    assert passages_of("# One\n\nFirst.\n\n## Two\n\nSecond.") == ["# One\n\nFirst.", "## Two\n\nSecond."]

@@ -21,7 +21,10 @@ class Encoder:
         self._session = open_session(model_file(source, "onnx/model.onnx"))
 
     def embed(self, texts: list[str]) -> NDArray[np.float32]:
-        return np.concatenate([self._batch(texts[start : start + _BATCH]) for start in range(0, len(texts), _BATCH)])
+        # Texts of like length go together, so that little time is spent on padding.
+        order = np.argsort([len(self._tokenizer.encode(text).ids) for text in texts], kind="stable")
+        batches = ([texts[n] for n in order[start : start + _BATCH]] for start in range(0, len(texts), _BATCH))
+        return np.concatenate([self._batch(batch) for batch in batches])[np.argsort(order)]
 
     def _batch(self, texts: list[str]) -> NDArray[np.float32]:
         encoded = self._tokenizer.encode_batch(texts)

@@ -20,8 +20,8 @@ class Turn(NamedTuple):
 
 # Without these, it fills arguments with words from the tool's description in place of the user's.
 _EXAMPLE_CALLS = [
-    Turn("user", "Text the words good night to 555-0100"),
-    Turn("assistant", '{"name": "text_message", "arguments": {"number": "555-0100", "text": "good night"}}'),
+    Turn("user", "Fax the word thanks to 555-0100"),
+    Turn("assistant", '{"name": "fax", "arguments": {"to": "555-0100", "title": "Thanks", "body": "thanks"}}'),
     Turn("user", "Rain is due at noon.\n\nPost that in the channel news"),
     Turn("assistant", '{"name": "post", "arguments": {"channel": "news", "text": "Rain is due at noon."}}'),
 ]
