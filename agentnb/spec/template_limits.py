@@ -14,8 +14,9 @@ from agentnb.spec import limits
 from agentnb.spec.errors import NodeError
 
 _BITS = 100_000
+_DIGITS = 300
 _PADS = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "to_bytes", "tojson"}
-GROWING_FILTERS = ("center", "indent", "batch", "slice", "tojson", "replace", "format")
+GROWING_FILTERS = ("center", "indent", "batch", "slice", "tojson", "replace", "format", "round")
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
@@ -46,7 +47,7 @@ def check_operator(operator: str, left: Any, right: Any) -> None:
     elif operator == "+":
         check_size(sum(map(len, sized)))
     elif sized and counts:
-        check_size(len(sized[0]) * counts[0])
+        check_size(len(str(sized[0])) * counts[0])
     elif len(counts) == 2:
         bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
         if bits > _BITS:
@@ -60,6 +61,8 @@ def check_call(name: str, subject: Any, arguments: Sequence[Any]) -> None:
     if name in _PADS:
         repeats = len(re.findall(r"[\n\t]", str(subject))) if name in ("indent", "expandtabs") else 0
         check_size(widest * (repeats + 1))
+    elif name == "round" and any(isinstance(each, int) and abs(each) > _DIGITS for each in arguments):
+        raise NodeError(f"The template rounds past the limit of {_DIGITS} digits.")
     elif name == "replace" and len(arguments) > 1:
         check_size(str(subject).count(str(arguments[0])) * len(str(arguments[1])))
     elif name == "join" and isinstance(subject, str) and arguments and hasattr(arguments[0], "__len__"):

@@ -12,6 +12,7 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.filters import make_attrgetter
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
@@ -20,6 +21,8 @@ from agentnb.spec.errors import AgentnbError, GraphError, NodeError, brief, sugg
 from agentnb.spec.template_values import Absent, Missing, Table, as_data, printed, unwrap, wrap
 from agentnb.spec.values import Row
 
+_SHALLOW = 30
+"""With no more tags than this, a template cannot nest past what Python compiles, so compiling can wait."""
 _PLAIN = (str, Number, dict, list, tuple, set, frozenset, range, dt.date, dt.time, dt.timedelta, jinja2.Undefined)
 _HARMLESS = {"sum", "mean", "median", "min", "max", "std", "count", "round", "items", "keys", "item", "tolist"}
 _HARMLESS |= {"is_integer", "model_dump", "model_dump_json"}
@@ -61,7 +64,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         del self.builtins["lipsum"]
         self.filters.update(_timed=_timed, _method=self._method, join=self._join, string=text_of, tojson=_to_json)
         self.filters.update({name: bounds.checked_filter(name, self.filters[name]) for name in bounds.GROWING_FILTERS})
-        self.filters["_concat"] = self._join
+        self.filters.update(_concat=self._join, sum=self._sum)
         self.tests["none"] = lambda value: value is None or isinstance(value, Absent)
 
     def adapt(self, node: nodes.Node) -> nodes.Node:
@@ -108,9 +111,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return call
 
     def _join(self, items: Iterable[Any], d: Any = "", attribute: Any = None) -> str:
-        texts = [self.text_of(item if attribute is None else self.getitem(item, attribute)) for item in _timed(items)]
+        texts = [self.text_of(item) for item in self._picked(items, attribute)]
         bounds.check_size(sum(map(len, texts)) + len(texts) * len(str(d)))
         return str(d).join(texts)
+
+    def _sum(self, items: Iterable[Any], attribute: Any = None, start: Any = 0) -> Any:
+        return sum(self._picked(items, attribute), start)
+
+    def _picked(self, items: Iterable[Any], attribute: Any) -> Iterator[Any]:
+        return map(make_attrgetter(self, attribute), _timed(items))
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         bounds.check_time()
@@ -154,6 +163,8 @@ class Text:
         try:
             self._tree = sandbox.parse(source)
             found = meta.find_undeclared_variables(self._tree)
+            if source.count("{%") > _SHALLOW:
+                _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             line = source.splitlines()[error.lineno - 1 : error.lineno] or [""]
             advice = " For literal double braces, write {% raw %}...{% endraw %}."

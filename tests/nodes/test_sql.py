@@ -53,6 +53,22 @@ def test_lists_dicts_and_grouped_tables_can_be_selected_from():
     assert table.to_dict("records") == [{"c": 6, "x": 1, "first": "Ann"}]
 
 
+def test_columns_that_duckdb_would_refuse_or_misread():
+    table = pd.DataFrame(
+        {
+            "month": pd.period_range("2026-01", periods=2, freq="M"),
+            "band": pd.cut([1, 9], [0, 5, 10]),
+            "extra": [{"x": 1}, {"y": "s"}],
+            "blank": pd.Series([None, None], dtype="str").array,
+        }
+    ).set_axis([7, 3])
+    result = query("select * replace (extra.x as extra) from t", {"t": table})
+    assert result.iloc[0, :3].tolist() == ["2026-01", "(0, 5]", 1]
+    assert (list(result), result.blank.dtype) == (list(table), "str")
+    mixed = pd.DataFrame({"a": [1] * 3001 + ["x"] + [1] * 9000})
+    assert query("select count(distinct a) n from t", {"t": mixed}).n[0] == 2
+
+
 def test_a_skipped_table_says_so():
     graph = Graph().add(
         SQL(name="a", query="select 1", when="false"),

@@ -172,6 +172,8 @@ def test_the_fields_that_are_read():
 def test_a_broken_template_names_its_line():
     with pytest.raises(GraphError, match=r"line 2 .*\{\{ a b \}\}"):
         template("fine\n{{ a b }}")
+    with pytest.raises(GraphError, match="nested too deeply"):
+        template("{% for x in y %}" * 25 + "{% endfor %}" * 25)
     with pytest.raises(GraphError, match="Did you mean 'upper'"):
         template("{{ a | uper }}")
 
@@ -180,6 +182,8 @@ def test_a_broken_template_names_its_line():
     "source",
     [
         "{{ 'x' * 10**10 }}",
+        "{{ ['x' * 99999] * 9999 }}",
+        "{{ 5 | round(-100000000) }}",
         "{{ 9 ** (9 ** 9) }}",
         "{{ 'x' | center(10**10) }}",
         "{{ 'x'.ljust(10**10) }}",

@@ -34,15 +34,15 @@ class Block(Task, Subgraph):
 
     @property
     def _inner(self) -> Workflow:
-        inner: Workflow = self.graph
+        inner: Workflow = getattr(self.graph, "workflow", self.graph)
         return inner
 
     @field_validator("graph")
     @classmethod
-    def _check_graph(cls, graph: Any) -> Workflow:
-        if not isinstance(inner := getattr(graph, "workflow", graph), Workflow):
+    def _check_graph(cls, graph: Any) -> Any:
+        if not isinstance(getattr(graph, "workflow", graph), Workflow):
             raise ValueError(f"expected a Graph, not a {type(graph).__name__}")
-        return inner
+        return graph
 
     @field_validator("variables")
     @classmethod

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import datetime as dt
 import json
+import math
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
 
+from agentnb.spec import template_limits as bounds
 from agentnb.spec.errors import NodeError, brief
-from agentnb.spec.template_values import Absent, Missing, Table, shown, wrap
+from agentnb.spec.template_values import Absent, Missing, Table, as_data, shown, wrap
 from agentnb.spec.templates import Expression, Sandbox, Text, through
 from agentnb.spec.values import cells
 
@@ -23,6 +26,11 @@ class Undefined(Absent):
     __getattr__ = jinja2.Undefined.__getattr__
     __getitem__ = jinja2.Undefined.__getitem__
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Absent)
+
+    __hash__ = Absent.__hash__
+
 
 def text_of(value: Any) -> str:
     value = shown(wrap(value, ""))
@@ -30,6 +38,8 @@ def text_of(value: Any) -> str:
         return "none"
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and "e" in repr(float(value)):
+        return format(Decimal(repr(float(value))), "f") + ".0" * (abs(value) > 1)
     if isinstance(value, Table):
         return value.markdown(text_of)
     if isinstance(value, dict | list | tuple | range):
@@ -69,6 +79,19 @@ def _int(value: Any) -> int:
     return int(value if exact else _float(value))
 
 
+def _round(value: Any, precision: int = 0) -> Any:
+    """Halves go away from zero."""
+    bounds.check_call("round", value, [precision])
+    scale = 10.0**precision
+    return value if isinstance(value, int) else math.copysign(math.floor(abs(value) * scale + 0.5), value) / scale
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    bounds.check_call("tojson", value, [indent])
+    separators = None if indent else (",", ":")
+    return json.dumps(as_data(value), indent=indent, separators=separators, ensure_ascii=False, default=str)
+
+
 def _length(value: Any) -> int:
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
@@ -87,7 +110,7 @@ class MiniJinja(Sandbox):
         self.undefined = Undefined
         self.add_extension("jinja2.ext.loopcontrols")
         self.builtins["now"] = _now
-        self.filters.update(_ordered=_ordered, safe=lambda value: value, bool=bool)
+        self.filters.update(_ordered=_ordered, safe=lambda value: value, bool=bool, round=_round, tojson=_to_json)
         self.filters.update(
             int=_int, float=_float, length=_length, count=_length, split=str.split, lines=str.splitlines
         )

@@ -175,7 +175,9 @@ class Translator:
             self._depth -= 1
         fields["description"] = entry.text("description", "")
         with entry.blamed():
-            return kind(name=name, **{key: value for key, value in fields.items() if value or key == kind.main})
+            return kind(
+                name=name, **{key: value for key, value in fields.items() if value or key in ("template", "prompt")}
+            )
 
     def _agent(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
         fields = {"prompt": entry.template("prompt"), "variables": _templates(entry.map("variables"))}

@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 
 from agentnb.spec.errors import FatalError, NodeError, brief, listing, suggest
+from agentnb.spec.template_values import Table
 from agentnb.tables.sql import results
 from agentnb.tables.sql.files import with_files
 from agentnb.tables.sql.request import ONLY_SELECT, Request
@@ -23,7 +26,11 @@ from agentnb.tables.sql.values import quoted
 
 Connection = duckdb.DuckDBPyConnection
 
-_SETTINGS = "set autoinstall_known_extensions = false; set python_enable_replacements = false"
+_SETTINGS = """
+    set autoinstall_known_extensions = false;
+    set python_enable_replacements = false;
+    set pandas_analyze_sample = 1000000000;  -- A column's type is judged by all of its cells.
+"""
 _CHANGES = {"INSERT", "UPDATE", "DELETE", "MERGE_INTO", "COPY"}
 _SILENT = {"CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD"}
 _HARMLESS = re.compile(
@@ -67,11 +74,30 @@ def _execute(connection: Connection, sql: str, request: Request) -> pd.DataFrame
 
 
 def _scannable(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    if any(level is not None and level not in table.columns for level in table.index.names):
-        table = table.reset_index()
+    table = Table(table).frame
     if table.columns.empty:
         raise NodeError(f"The table {name!r} has no columns to select.")
-    return table.set_axis([str(column) for column in table.columns], axis="columns")
+    table = table.set_axis([str(column) for column in table.columns], axis="columns")
+    for position, (_, column) in enumerate(table.items()):
+        if (changed := _retyped(column)) is not column:
+            table.isetitem(position, changed.array)
+    return table
+
+
+def _retyped(column: pd.Series[Any]) -> pd.Series[Any]:
+    """A column that DuckDB would refuse or misread, in a type that it takes."""
+    kind = column.dtype
+    if isinstance(kind, pd.CategoricalDtype) and isinstance(kind.categories, pd.IntervalIndex | pd.PeriodIndex):
+        return column.cat.rename_categories([str(each) for each in kind.categories])
+    if isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
+        return column.astype("str")
+    if isinstance(kind, pd.StringDtype) and not column.count():
+        return column.astype(pd.ArrowDtype(pa.string()))
+    if kind == "object" and any(isinstance(cell, dict) for cell in column):
+        # DuckDB would make a map of dicts whose keys differ, with every value as text.
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(column, from_pandas=True)))
+    return column
 
 
 @cache
@@ -100,7 +126,7 @@ def _connected(request: Request) -> Iterator[Connection]:
 def _open(file: Path, reads: bool, confined: bool) -> Connection:
     if confined:  # Locking the settings must not touch a connection of the user's to the same file.
         attach = f"attach {quoted(str(file))} as db (read_only, type duckdb); use db"
-        return duckdb.connect().execute(f"{_SETTINGS}; {attach}")
+        return duckdb.connect().execute(_SETTINGS + attach)
     if reads:  # Leaves the file open to other processes, unless this one already has it open to write.
         with contextlib.suppress(duckdb.ConnectionException):
             return duckdb.connect(file, read_only=True)

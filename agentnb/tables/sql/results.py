@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import types
 
+from agentnb.spec.errors import NodeError
 from agentnb.spec.values import column_of
 from agentnb.tables.writing import distinct
 
@@ -38,7 +39,12 @@ def _column(column: pa.ChunkedArray) -> pd.Series[Any]:
     elif types.is_decimal(kind):
         column = column.cast(pa.string()).cast(pa.float64())  # The direct cast is off in the last digit.
     elif types.is_date(kind):
-        column = column.cast(pa.timestamp("us"))
+        try:
+            column = column.cast(pa.timestamp("us"))
+        except pa.ArrowInvalid:
+            raise NodeError(
+                "The result has a date that pandas cannot hold, such as infinity. Cast it to text."
+            ) from None
     elif types.is_nested(kind) or types.is_interval(kind):
         return pd.Series([_plain(cell) for cell in column.to_pylist(maps_as_pydicts="lossy")], dtype=object)
     gappy = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if column.null_count else {}

@@ -30,8 +30,9 @@ VALUES = {
         ('{{ "{{ name }}" }}{# a comment #}\n\n', "{{ name }}\n"),
         (
             '{% with a = 1 %}{{ a }}{% endwith %} {{ "it\'s" | sqlquote }} {{ m | tojson }}',
-            "1 'it''s' {\"items\": 1, \"k\": null}",
+            "1 'it''s' {\"items\":1,\"k\":null}",
         ),
+        ("{{ 2.5 | round }} {{ -0.125 | round(2) }} {{ 0.00001 }} {{ nope == none }}", "3.0 -0.13 0.00001 false"),
         ("{{ now(utc=true, fmt='%Z') }}", "UTC"),
     ],
 )

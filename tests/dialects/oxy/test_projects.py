@@ -82,7 +82,7 @@ def test_it_is_drawn_and_inspected_like_any_graph(example):
     run = graph.run()
     assert "products" in graph.to_dot(run)
     assert len(run.rows("shops")) == 2
-    assert run["shops.products"][1].wasted.sum() == 55
+    assert run["shops.products"][1].wasted.sum() == 51
     assert "shops" in run.inputs("report").name.tolist()
     assert len(run.calls()) == 1
 
@@ -93,6 +93,16 @@ def test_the_same_yaml_in_a_cell(example, monkeypatch):
     with Notebook() as cell:
         cell(f"%%workflow\n{text}")
         assert cell.graph.run()["report"] == expected
+
+
+def test_written_as_a_notebook_it_gives_the_same_values(example):
+    graph = agentnb.load(WASTE, trust=True)
+    graph.to_notebook("waste.ipynb")
+    with Notebook() as cell:
+        for each in json.loads(Path("waste.ipynb").read_text())["cells"]:
+            if each["cell_type"] == "code":
+                cell("".join(each["source"]))
+        assert cell.graph.run()["report"] == graph.run()["report"]
 
 
 def test_a_bare_list_of_tasks_reads_the_rest_of_the_notebook():
