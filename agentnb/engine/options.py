@@ -25,7 +25,8 @@ class StandIn(Protocol):
 
     def reply(self, context: Context, model: Model, request: Request, rank: int) -> Reply: ...
 
-    def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> Any: ...
+    def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
+        """The result, and the arguments that a person put in place of these, or `None`."""
 
 
 class _EndedReplay:

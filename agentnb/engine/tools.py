@@ -17,6 +17,7 @@ from agentnb.engine.operations import RESULT_BYTES, Operation, ToolError, as_jso
 from agentnb.engine.signals import Skipped, Waiting
 from agentnb.spec import codec
 from agentnb.spec.errors import FatalError, NodeError, brief
+from agentnb.spec.pins import identity
 from agentnb.spec.record import ToolCall
 from agentnb.spec.secrets import redact
 from agentnb.spec.values import is_table
@@ -87,12 +88,14 @@ class _Call:
 
     def _request(self) -> str:
         operation = self._operation
-        arguments = json.dumps(as_json(self.record.arguments), sort_keys=True)
+        arguments = identity(as_json(self.record.arguments))  # A column that turns from 8 into 8.0 asks nothing new.
         return codec.digest([self._context.drive.record.graph, operation.name, operation.target, arguments])
 
     def _settle(self, result: Any = None, error: str = "", origin: str = "") -> None:
         self.record.result, self.record.error, self.record.origin = result, error, origin
-        self.record.arguments, self._settled = self._edited or self.record.arguments, True
+        if self._edited is not None and self.record.asked is None:
+            self.record.asked, self.record.arguments = self.record.arguments, self._edited
+        self._settled = True
 
     def admit(self) -> None:
         """Settle the call if the tool is not needed for that. Raises `Waiting` for an approval."""
@@ -134,7 +137,8 @@ class _Call:
         stand_in = self._context.drive.options.stand_in
         assert stand_in is not None
         try:
-            self._settle(stand_in.tool_result(self._context, self.record.tool, self.record.arguments))
+            result, self._edited = stand_in.tool_result(self._context, self.record.tool, self.record.arguments)
+            self._settle(result)
         except FatalError:
             raise
         except NodeError as error:

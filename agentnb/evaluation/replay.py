@@ -48,6 +48,7 @@ class _ModelExchange(_Exchange):
 
 
 class _ToolExchange(_Exchange):
+    edited: Any = None
     result: Any = None
 
 
@@ -106,12 +107,13 @@ def _of_tool_call(call: ToolCall) -> _ToolExchange:
     try:
         if isinstance(call.result, Lost):
             raise codec.Unstorable(call.result.kind)
-        request, result = _tool_request(call.tool, call.arguments), codec.encode(call.result)
+        asked, edited = (call.arguments, None) if call.asked is None else (call.asked, codec.encode(call.arguments))
+        request, result = _tool_request(call.tool, asked), codec.encode(call.result)
     except codec.Unstorable as error:
         raise GraphError(
             f"A call of {call.tool!r} in {call.address.node!r} holds a {error}, which JSON cannot."
         ) from None
-    return _ToolExchange(**_place(call.address), request=request, result=result, error=call.error)
+    return _ToolExchange(**_place(call.address), request=request, edited=edited, result=result, error=call.error)
 
 
 def _tool_request(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -136,8 +138,9 @@ class Replay:
             raise self._mismatch(context.address, {"model": found.model}, {"model": model.name})
         return Reply(found.reply, found.input_tokens, found.output_tokens, found.tool_calls)
 
-    def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> Any:
-        return codec.decode(self._answer(self._tool_calls, context, _tool_request(tool, arguments)).result)
+    def tool_result(self, context: Context, tool: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
+        found = self._answer(self._tool_calls, context, _tool_request(tool, arguments))
+        return codec.decode(found.result), codec.decode(found.edited)
 
     def _answer(self, answers: _Answers[E], context: Context, request: dict[str, Any]) -> E:
         if not (found := answers.take(context, request)):

@@ -144,6 +144,8 @@ class ToolCall:
     seconds: float = 0.0
     origin: str = ""
     """Why the tool was not called: `reused`, `already done` or `preview`."""
+    asked: dict[str, Any] | None = None
+    """The arguments as they first were, if a person changed them."""
 
 
 class Put(NamedTuple):

@@ -52,6 +52,7 @@ class EventCodec:
                     event.started,
                     event.seconds,
                     event.origin,
+                    self._pack(event.asked, event.address.node),
                 ]
             case Mapped(address, source):
                 return ["rows", address, self._pack(source, address.node), len(source)]
@@ -69,8 +70,8 @@ class EventCodec:
                 return Put(_address(address), row, Result(NodeStatus(status), self._unpack(value), *rest))
             case ["call", address, values]:
                 return Call(_address(address), **dict(zip(_CALL, values, strict=True)))
-            case ["tool", address, tool, arguments, result, *rest]:
-                return ToolCall(_address(address), tool, self._unpack(arguments), self._unpack(result), *rest)
+            case ["tool", address, tool, *values]:
+                return ToolCall(_address(address), tool, *map(self._unpack, values))
             case ["rows", address, source, count]:
                 source = self._unpack(source)
                 return Mapped(_address(address), [source] * count if isinstance(source, Lost) else source)

@@ -133,3 +133,16 @@ def test_a_call_in_flight_at_a_crash_waits_for_rerun_and_the_finished_one_is_kep
     assert "run.rerun('order', row=1)" in run.reason
     assert run.rerun("order", row=1).resume().wait()["order"] == ["thanks", "thanks"]
     assert bodies(web) == ["tea", "jam", "jam"]
+
+
+def test_a_number_that_turns_into_a_float_is_the_same_call():
+    paid = []
+
+    def refund(number: int) -> None:
+        paid.append(number)
+
+    node = Tool(name="paid", tool="refund", arguments={"number": "{{ number }}"})
+    graph = Graph().add(Agent("cashier", tools=[refund], effects=[refund]), node)
+    for number in (7, 7.0, 8.0):
+        graph.run({"number": number})
+    assert paid == [7, 8]

@@ -163,3 +163,24 @@ def test_a_stored_replay_does_not_resume_on_the_real_model(graph, tickets, serve
     with pytest.raises(RunFailed, match="was a replay"):
         Graph.of(graph.workflow).open_run(id).resume().wait()
     assert server.requests == []
+
+
+def test_a_tool_call_that_a_person_edited_is_replayed(server):
+    paid = []
+
+    def refund(euros: int) -> str:
+        paid.append(euros)
+        return f"paid {euros}"
+
+    server.script = lambda request: (
+        request.prompt if request["messages"][1:] else Say(tools=[("refund", {"euros": 90})])
+    )
+    cashier = Agent("cashier", tools=[refund], approve=[refund])
+    graph = Graph("desk").add(cashier, LLM(name="reply", agent="cashier", prompt="Pay Kim back."))
+    run = graph.run().answer("reply", '{"euros": 9}').resume().wait()
+    agentnb.open_run(run.id, trust=True).record(FILE)
+
+    replayed = graph.run(replay=FILE, store=False)
+
+    assert replayed["reply"] == 'A person changed the arguments to {"euros": 9}. The result: paid 9'
+    assert (replayed.tool_calls().arguments.tolist(), paid) == ([{"euros": 9}], [9])
