@@ -81,6 +81,14 @@ def _tagged(value: Any, shelf: Shelf | None) -> tuple[str, Any]:
         return ("parquet", shelf.put(value)) if shelf else ("table", _encode(_inline(value), None))
     if is_series(value):
         return "series", [encode(value.name), encode(value.to_frame("value"), shelf)]
+    if is_instance(value, "pandas", "Index"):
+        return "index", encode(value.to_frame().iloc[:, :0], shelf)
+    if is_instance(value, "pandas.api.extensions", "ExtensionArray"):  # What `unique` gives.
+        import pandas as pd
+
+        return "column", encode(pd.Series(value), shelf)
+    if isinstance(value, range):
+        return "range", [value.start, value.stop, value.step]
     if is_instance(value, "numpy", "ndarray") and value.dtype == object:
         return "objects", [list(value.shape), _encode(value.ravel().tolist(), shelf)]
     if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
@@ -145,6 +153,12 @@ def decode(data: Any, shelf: Shelf | None = None) -> Any:
             return dict(value)
         case "row":
             return Row(value)
+        case "range":
+            return range(*value)
+        case "index":
+            return value.index
+        case "column":
+            return value.array
         case "timedelta":
             return dt.timedelta(*value)
         case "bytes":

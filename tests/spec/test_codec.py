@@ -84,3 +84,21 @@ def test_a_digest_is_the_same_in_another_process():
     code = "from agentnb.spec.codec import digest; print(digest({'tags': set('abcdef')}))"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed.strip() == codec.digest({"tags": set("fedcba")})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        SALES.region.unique(),
+        SALES.kind.astype("category").unique(),
+        pd.array([1, None]),
+        SALES.columns,
+        ANALYSED["bins"].index,
+        SALES.set_index(["region", "n"]).index,
+        range(2, 9, 3),
+    ],
+)
+def test_what_a_map_can_run_over_comes_back(value):
+    for found in (through_json(value), through_json(value, shelf)):
+        assert (type(found), repr(found)) == (type(value), repr(value))
+        assert codec.digest(found) == codec.digest(value) != codec.digest(value[:1])
