@@ -151,6 +151,12 @@ def adopt(runner: Runner, plan: Plan) -> None:
         if name in known and not isinstance(value, Lost) and not (name in defaults and same(value, defaults[name]))
     }
     inputs = gather_inputs(plan, kept, warn=False)
+    for name, value in record.inputs.items():
+        if isinstance(value, Lost) and name in plan.inputs and name not in inputs:
+            raise GraphError(
+                f"The input {name!r} held a {value.kind}, which the store could not keep. "
+                f"Give it again with graph.variables[{name!r}] = ..., then resume."
+            )
     check(plan, inputs, options)
     new = signatures(plan, options)
     edited = changed(record.signatures, new) | set(_readers_of_changed(plan, record.inputs, inputs))
@@ -176,7 +182,9 @@ def _outdated(plan: Plan, old: Record, new: Record, options: Options) -> Iterato
     yield from changed(old.signatures, new.signatures) | changed(old.outside, new.outside)
     yield from _readers_of_changed(plan, old.inputs, new.inputs)
     if old.options.get("sample") != options.sample or old.options.get("preview") != options.preview:
-        yield from (path for path, holder, node in plan.walk() if node.for_each or node.has_effects(holder.workflow))
+        for path, holder, node in plan.walk():
+            if node.for_each or node.save_to or node.has_effects(holder.workflow):
+                yield path
     for address, _, result in old.everything():
         if result.reason == NOT_NEEDED or result.origin == "set" or not files_unchanged(result.detail("files", {})):
             yield address.node

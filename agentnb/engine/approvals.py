@@ -13,6 +13,10 @@ from agentnb.store.reuse import Memos
 if TYPE_CHECKING:
     from agentnb.engine.context import Context
 
+_VERDICTS = frozenset(
+    {"yes", "y", "true", "ok", "approve", "approved", "no", "n", "false", "reject", "rejected", "deny", "skip"}
+)
+
 
 def _keys(record: Record, address: Address, question: str) -> tuple[str, str]:
     """One key for this very row, and one for the same question from any row."""
@@ -48,6 +52,11 @@ def permission(context: Context, question: str, lasting: bool) -> dict[str, Any]
 def read_answer(value: Any) -> dict[str, Any]:
     """`True` or `False`; text, which approves with that edit; or a dict of `approved` and `text`."""
     if isinstance(value, str):
+        if value.strip(" .!\n").casefold() in _VERDICTS:
+            raise GraphError(
+                f"Text is an edit, so {value!r} would approve and replace the text. Answer True or False. "
+                f"If the edit is meant, answer {{'approved': True, 'text': {value!r}}}."
+            )
         return {"approved": True, "text": value}
     if isinstance(value, dict) and "approved" in value and value.keys() <= {"approved", "text"}:
         edited = {"text": str(value["text"])} if value.get("text") is not None else {}
@@ -55,8 +64,10 @@ def read_answer(value: Any) -> dict[str, Any]:
             return read_answer(value["approved"]) | edited
     elif type(value).__name__ == "bool":  # NumPy's too.
         return {"approved": bool(value)}
+    advice = " To change a tool's arguments, give them as JSON text." if isinstance(value, dict) else ""
     raise GraphError(
-        f"An answer is True, False, the edited text, or {{'approved': ..., 'text': ...}}, not {brief(repr(value))}."
+        "An answer is True, False, the edited text, or {'approved': ..., 'text': ...}, "
+        f"not {brief(repr(value))}.{advice}"
     )
 
 

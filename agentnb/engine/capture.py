@@ -45,6 +45,8 @@ def describe(error: BaseException) -> tuple[str, str | None]:
     """One line for the error, and the user's part of its traceback."""
     if isinstance(error, AgentnbError):
         return str(error), error.user_traceback
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__  # Python wraps it on its way through a coroutine.
     frames = traceback.extract_tb(error.__traceback__)
     first = next((index for index, frame in enumerate(frames) if not frame.filename.startswith(_OURS)), 0)
     theirs = [frame for frame in frames[first:] if not frame.filename.startswith(_OURS)] or frames[-3:]

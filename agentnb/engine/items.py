@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, MappingView
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from agentnb.spec.errors import NodeError, brief, suggest
-from agentnb.spec.node import Node
+from agentnb.spec.node import ITEM, Node
 from agentnb.spec.record import NodeStatus, Rows
 from agentnb.spec.templates import expression
-from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_series, is_table, rows_of
+from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_series, is_table, rows_of, with_named_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,10 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -
         return _groups(node, given, sample)
     if is_table(given):
         table = given if sample is None else given.iloc[:sample]
-        return Items(table, rows_of(table))
+        for column in () if table.columns.is_unique else node.fields_read(ITEM) or ():
+            if list(table.columns).count(column) > 1:
+                raise NodeError(f"{node.for_each!r} has several columns called {column!r}. Rename or drop all but one.")
+        return Items(table, rows_of(with_named_index(table)))
     if is_series(given):
         given = cells(given)
     elif hasattr(given, "tolist"):  # An array, an index, or what `unique` gives.
@@ -38,25 +42,36 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -
     elif given is SKIPPED:
         given = []
     if not isinstance(given, list | tuple | range):
-        fields = f" Name one of its fields: {', '.join(map(str, given))}." if isinstance(given, dict) else ""
         raise NodeError(
             f"for_each needs a list or a table, and {node.for_each!r} is a {type(given).__name__}: "
-            f"{brief(repr(given), 60)}.{fields}"
+            f"{brief(repr(given), 60)}.{_advice(given)}"
         )
     listed = list(given[:sample])
     return Items(listed, listed)
 
 
+def _advice(given: Any) -> str:
+    if isinstance(given, dict):
+        return f" Name one of its fields: {', '.join(map(str, given))}."
+    if isinstance(given, set | frozenset):
+        return " A set has no order: pass sorted(...) of it."
+    if isinstance(given, str) and os.path.isfile(given):
+        return " For that file's rows, pass agentnb.read_table(path), or on the command line NAME=@FILE."
+    if type(given).__name__ == "DataFrameGroupBy":
+        return " Pass the table itself, and name the columns in group_by."
+    return " Pass list(...) of it." if isinstance(given, Iterator) else ""
+
+
 def _groups(node: Node, table: Any, sample: int | None) -> Items:
     if not is_table(table):
         raise NodeError(f"group_by needs a table, and {node.for_each!r} is a {type(table).__name__}.")
-    columns = list(node.group_by)
+    columns, flat = list(node.group_by), with_named_index(table)
     for column in columns:
-        if column not in table.columns:
-            raise NodeError(f"There is no column {column!r} to group by.{suggest(column, table.columns)}")
-    numbered = table.reset_index(drop=True).groupby(columns, dropna=False, observed=True)
+        if column not in flat.columns:
+            raise NodeError(f"There is no column {column!r} to group by.{suggest(column, flat.columns)}")
+    numbered = flat.reset_index(drop=True).groupby(columns, dropna=False, observed=True)
     positions = [group.index for _, group in numbered][:sample]
-    keys = table.iloc[[group[0] for group in positions]][columns].reset_index(drop=True)
+    keys = flat.iloc[[group[0] for group in positions]][columns].reset_index(drop=True)
     return Items(keys, [Row(key, rows=table.iloc[group]) for key, group in zip(rows_of(keys), positions, strict=True)])
 
 

@@ -28,6 +28,9 @@ async def save(context: Context, value: Any) -> None:
     path, folder = context.workflow.path(written), _folder(context, node.save_to)
     if folder and not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)):
         raise NodeError(f"save_to gave {written!r}, which leads out of {folder}. Clean the value that it prints.")
+    if context.drive.options.sample and not context.address.rows and path.exists():
+        context.warn(f"Node {node.name!r} left {written} as it was, since a sample would replace it with a part.")
+        return
     await context.blocking(write_value, value, path)
     context.note(saved=str(path))
 

@@ -13,7 +13,7 @@ from agentnb.spec.node import ITEM
 from agentnb.spec.pins import fields_shown
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import Address, Call, Lost, NodeStatus, Record, Result, ToolCall
-from agentnb.spec.values import SKIPPED, is_table, isolate, rows_of, table_of
+from agentnb.spec.values import SKIPPED, is_table, isolate, rows_of, table_of, with_named_index
 from agentnb.views.frames import position
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Cases:
         else:
             table = is_table(rows.source)
             labels = rows.source.index if table else range(len(rows.results))
-            for row, item in enumerate(rows_of(rows.source) if table else rows.source):
+            for row, item in enumerate(rows_of(with_named_index(rows.source)) if table else rows.source):
                 inputs = dict(item) if isinstance(item, dict) else {ITEM: item}
                 label = (*outer.rows, row) if outer.rows else labels[row]
                 case = Case((*outer.rows, row), label, inputs, rows.results[row] or Result(NodeStatus.PENDING))

@@ -13,12 +13,14 @@ from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.evaluation.cases import Unfinished, still_counts
 from agentnb.evaluation.comparing import usage
+from agentnb.evaluation.expecting import right_answers
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.evaluation.trials import checked_model, finish, trial_options, without_saving
 from agentnb.models.model import Model
 from agentnb.spec.errors import GraphError, brief, listing, suggest
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import Record
+from agentnb.spec.templates import lone
 from agentnb.spec.values import is_table, table_of
 from agentnb.spec.workflow import Workflow
 from agentnb.store.database import open_store
@@ -132,6 +134,8 @@ def sweep(
     upstream = run(every[0], sorted(shared), None).record if shared else None
     if upstream and upstream.reason:
         raise GraphError(f"The nodes that all variants share did not finish. {upstream.reason}")
+    if expected is not None and (idle := _without_work(every[0], node, shared)):
+        right_answers(scoring.cases(run(idle, [node], upstream), node), expected)
     runs, evaluations, rows = [], [], []
     for variant in every:
         runs.append(run_of(runner := run(variant, [node], upstream)))
@@ -228,6 +232,17 @@ def _shared(every: list[_Variant], varied: set[str], node: str) -> set[str]:
     return set.intersection(*(each.plan.needed_for([node]) - each.plan.downstream(tops) for each in every)) & {
         *every[0].plan.nodes
     }
+
+
+def _without_work(variant: _Variant, name: str, shared: set[str]) -> _Variant | None:
+    """The variant with every row of the scored node skipped, which shows for free whether `expected` fits."""
+    plan, node = variant.plan, variant.plan.nodes.get(name)
+    if not node or not node.for_each or not (node.output_names or node.kind == "llm") or name in plan.deciding:
+        return None
+    if not plan.needed_for([name]) & plan.nodes.keys() <= {name, *shared}:
+        return None
+    never = f"false and item and ({lone(node.when) or node.when})" if node.when else "false and item"
+    return replace(variant, plan=Plan(_edited(plan, name, "when", never)))
 
 
 def _outcome(runner: Runner, node: str, scoring: Scoring) -> tuple[Evaluation | None, dict[str, Any]]:

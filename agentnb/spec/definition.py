@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from agentnb.spec.workflow import Workflow
 
+_MODEL_SETTINGS = ("temperature", "max_tokens", "base_url", "api_key")
+
 
 @dataclass
 class Export:
@@ -53,7 +55,12 @@ class Definition(BaseModel):
 
     if not TYPE_CHECKING:  # Type checkers keep the signature that the fields give.
 
-        def __init__(self, /, **fields):
+        def __init__(self, /, *unnamed, **fields):
+            if unnamed:
+                needed = ", ".join(
+                    f"{name}=..." for name, each in type(self).model_fields.items() if each.is_required()
+                )
+                raise GraphError(f"Options go by name: {type(self).__name__}({needed}).")
             where = f"{type(self).__name__} {fields['name']!r}" if "name" in fields else type(self).__name__
             try:
                 super().__init__(**fields)
@@ -61,6 +68,14 @@ class Definition(BaseModel):
                 raise GraphError(*(f"{where}: {each}" for each in _explain(error, type(self)))) from None
             except GraphError as error:
                 raise GraphError(*(f"{where}: {each}" for each in error.problems)) from None
+
+        def __setattr__(self, name, value):
+            if name in type(self).model_fields:
+                raise GraphError(
+                    f"{type(self).__name__} cannot be changed in place. Use the copy that .replace({name}=...) gives; "
+                    "graph.add(copy) puts a node in the place of its namesake."
+                )
+            super().__setattr__(name, value)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked like a new one."""
@@ -91,7 +106,11 @@ def _explain(error: ValidationError, kind: type[BaseModel]) -> Iterator[str]:
     for each in error.errors():
         name = str(each["loc"][0]) if each["loc"] else ""
         if each["type"] == "extra_forbidden" and len(each["loc"]) == 1:
-            yield f"there is no option {name!r}.{suggest(name, kind.model_fields)}"
+            of_model = name in _MODEL_SETTINGS and "model" in kind.model_fields
+            advice = (
+                f" It is the model's: model=Model(..., {name}=...)." if of_model else suggest(name, kind.model_fields)
+            )
+            yield f"there is no option {name!r}.{advice}"
         elif each["type"] == "missing" and len(each["loc"]) == 1:
             yield f"{name!r} is required."
         else:

@@ -334,7 +334,9 @@ class Plan:
                 plan = plan.inner[container]
             return plan, plan.nodes[name]
         except KeyError:
-            raise UnknownName(f"There is no node {path!r}.{suggest(path, (p for p, _, _ in self.walk()))}") from None
+            paths = [each for each, _, _ in self.walk()]
+            inner = next((each for each in paths if each.endswith(f".{path}")), None)
+            raise UnknownName(f"There is no node {path!r}.{suggest(inner or path, paths)}") from None
 
     @cached_property
     def _kept_in_files(self) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,10 @@ from agentnb.spec.errors import listing, suggest
 from agentnb.spec.node import ITEM, Container, Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.templates import expression
-from agentnb.spec.values import is_table
+from agentnb.spec.values import is_table, with_named_index
+
+_FILTERS = {"len": "length", "str": "string", "sorted": "sort", "int": "int", "float": "float", "abs": "abs"}
+_PRINTED_COLUMN = re.compile(r"\{\{\s*item\.(\w+)\s*\}\}")
 
 
 def problems(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | None = None) -> list[str]:
@@ -99,7 +103,7 @@ def _of_child(node: Container, child: Plan) -> Iterator[str]:
 
 
 def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | None) -> Iterator[str]:
-    variables = plan.workflow.variables
+    workflow, variables = plan.workflow, plan.workflow.variables
     for name, found in plan.inputs.items():
         readers = [reader for reader in found.required_by if needed is None or reader in needed]
         if not readers or name in inputs:
@@ -110,9 +114,7 @@ def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | 
         elif name in variables:
             yield f"{who} the variable {name!r}, which has no default. Pass it as an input."
         else:
-            hint = suggest(name, (known for known in (*plan.writers, *variables, *inputs) if known not in readers))
-            advice = hint if "Did you" in hint else " Pass it as an input, or add a node of that name."
-            yield f"{who} {name!r}, which nothing provides.{advice}"
+            yield f"{who} {name!r}, which nothing provides.{_advice(plan, inputs, name, readers)}"
     for name, value in inputs.items():
         if name in variables:
             if reason := variables[name].mismatch(value):
@@ -122,17 +124,47 @@ def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | 
         elif name in plan.writers:
             yield f"{name!r} is written by a node, so it cannot be an input. To replace its value, use run.set()."
         else:
-            yield f"Nothing reads the input {name!r}.{suggest(name, plan.inputs)}"
-    yield from _of_columns(plan, inputs)
-
-
-def _of_columns(plan: Plan, inputs: Mapping[str, Any]) -> Iterator[str]:
+            single = any(f"{{{name}}}" in text for node in plan.nodes.values() for text in node.tagged_texts(workflow))
+            advice = f" A placeholder has double braces: {{{{ {name} }}}}." if single else suggest(name, plan.inputs)
+            yield f"Nothing reads the input {name!r}.{advice}"
     for name, node in plan.nodes.items():
-        read = plan.reads[name].get(node.for_each) if node.for_each else None
-        if read and read.name not in plan.writers and is_table(table := inputs.get(read.name)):
-            for column in node.group_by:
-                if column not in table.columns:
-                    yield f"Node {name!r} groups by {column!r}, which is not a column.{suggest(column, table.columns)}"
+        if needed is None or name in needed:
+            yield from (f"Node {name!r} {problem}" for problem in _of_columns(plan, inputs, node))
+
+
+def _advice(plan: Plan, inputs: Mapping[str, Any], name: str, readers: list[str]) -> str:
+    """For a name that nothing provides."""
+    if name in (_columns(plan, inputs, plan.nodes[readers[0]]) or ()):
+        return f" For the row's column, read item.{name}."
+    if name in _FILTERS:
+        return f" Templates and conditions are Jinja: for {name}(x), write x | {_FILTERS[name]}."
+    hint = suggest(
+        name, (known for known in (*plan.writers, *plan.workflow.variables, *inputs) if known not in readers)
+    )
+    return hint if "Did you" in hint else " Pass it as an input, or add a node of that name."
+
+
+def _columns(plan: Plan, inputs: Mapping[str, Any], node: Node) -> list[Any] | None:
+    """The columns that `node` runs over, if its table is an input."""
+    read = plan.reads[node.name].get(node.for_each) if node.for_each else None
+    if read and read.name not in plan.writers and is_table(table := inputs.get(read.name)):
+        return list(with_named_index(table.iloc[:0]).columns)
+    return None
+
+
+def _of_columns(plan: Plan, inputs: Mapping[str, Any], node: Node) -> Iterator[str]:
+    if (columns := _columns(plan, inputs, node)) is None:
+        return
+    for column in node.group_by:
+        if column not in columns:
+            yield f"groups by {column!r}, which is not a column.{suggest(column, columns)}"
+    if node.group_by or node.when or node.name in plan.deciding or not columns:
+        return
+    # Only what every row prints: a column under a condition or with a default may well be absent.
+    texts = (text for text in node.tagged_texts(plan.workflow) if "{%" not in text)
+    for column in (column for text in texts for column in _PRINTED_COLUMN.findall(text)):
+        if column not in columns:
+            yield f"reads item.{column}, and {node.for_each!r} has no column {column!r}.{suggest(column, columns)}"
 
 
 def _needs_trust(plan: Plan, prefix: str = "") -> Iterator[str]:

@@ -86,6 +86,8 @@ def as_picture(value: Any) -> Picture | None:
 def cells(column: pd.Series[Any]) -> list[Any]:
     """A column as plain Python values, with `None` in its gaps."""
     values = column.tolist()
+    if column.dtype.name in ("float32", "Float32"):  # Widened as it is, 0.1 would be 0.10000000149011612.
+        values = column.to_numpy("float32", na_value=float("nan")).astype(str).astype(float).tolist()
     if not column.hasnans:
         return values
     gaps = column.isna().tolist()
@@ -100,6 +102,13 @@ def rows_of(table: pd.DataFrame) -> list[Row]:
         return [Row() for _ in range(len(table))]
     columns = [cells(column) for _, column in table.items()]
     return [Row(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def with_named_index(table: pd.DataFrame) -> pd.DataFrame:
+    """`table` with the named levels of its index, such as the keys of a `groupby`, as columns."""
+    names = list(table.index.names)
+    levels = [name for name in names if name is not None and names.count(name) == 1 and name not in table.columns]
+    return table.reset_index(levels) if levels else table
 
 
 def column_of(values: list[Any]) -> pd.Series[Any]:

@@ -112,3 +112,26 @@ def test_a_variant_may_read_a_notebook_variable_that_the_graph_does_not(server):
         Graph().add(LLM(name="say", prompt="Hi")).sweep({"say.prompt": ["Hi", "Hi {{ tone }}"]})
 
     assert server.prompts == ["Hi", "Hi kindly"]
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize(
+    ("expected", "message"),
+    [
+        ({"topic": "categry"}, "Did you mean 'category'"),
+        ({"topik": "category"}, "'topic'"),
+        (["a"], "1 expected values"),
+    ],
+)
+def test_expected_values_that_do_not_fit_cost_nothing(graph, tickets, server, loaded, expected, message):
+    if loaded:
+        graph.task(lambda: tickets, name="tickets")
+    with pytest.raises(GraphError, match=message):
+        graph.sweep(PROMPTS, {} if loaded else {"tickets": tickets}, expected=expected)
+    assert not server.requests
+
+
+def test_a_misspelt_column_in_one_variant_costs_nothing(graph, tickets, server):
+    with pytest.raises(GraphError, match="Did you mean 'text'"):
+        graph.sweep({"triage.prompt": ["{{ item.text }}", "{{ item.txt }}"]}, {"tickets": tickets}, expected=TOPIC)
+    assert not server.requests
