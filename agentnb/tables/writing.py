@@ -244,10 +244,10 @@ def _parquet(value: Any) -> bytes:
 
     table = _flat(value)
     for name, column in table.items():
-        if column.dtype == object:
+        if column.dtype.kind in "Oc" and column.dtype != "str":
             try:
                 column.to_frame().to_parquet()
-            except (pa.ArrowException, OverflowError):  # A Parquet column has one type.
+            except (pa.ArrowException, OverflowError):  # Such as mixed values, or the bins of `pd.cut`.
                 table[name] = [None if cell is None else _label(cell) for cell in cells(column)]
     return table.to_parquet(index=False)
 

@@ -67,6 +67,13 @@ def test_a_column_of_mixed_values_is_written_as_text(suffix):
     assert table.a.tolist() == ['{"k": "é"}', "x"]
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".json", ".parquet"])
+def test_bins_are_written_as_their_labels(suffix):
+    sizes = pd.Series([1, 5, 9], name="size")
+    table = read_table(written(sizes.groupby(pd.cut(sizes, [0, 4, 10])).count().rename("n"), f"t{suffix}"))
+    assert table.to_dict("list") == {"size": ["(0, 4]", "(4, 10]"], "n": [1, 2]}
+
+
 def test_json_is_what_any_program_can_read():
     value = {"n": np.int64(1), "gap": float("nan"), "day": dt.date(2026, 1, 2), "list": np.array([1.5]), 3: {"b", "a"}}
     expected = {"n": 1, "gap": None, "day": "2026-01-02", "list": [1.5], "3": ["a", "b"]}
