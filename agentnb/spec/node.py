@@ -24,7 +24,7 @@ ITEM = "item"
 KINDS: dict[str, type[Node]] = {}
 _AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_SAVED_AS = (".md", ".txt", ".html", ".json", ".csv", ".xlsx", ".parquet", ".png")
+_SAVED_AS = (".md", ".txt", ".html", ".json", ".jsonl", ".csv", ".tsv", ".xlsx", ".parquet", ".png")
 
 
 def _parses(parse: Any) -> AfterValidator:
