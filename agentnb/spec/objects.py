@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from enum import Enum
-from functools import cached_property
-from types import FunctionType
+from functools import cached_property, partial
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, GetCoreSchemaHandler, GetJsonSchemaHandler, SerializationInfo
@@ -89,14 +89,13 @@ def restore(kind: type[T], state: dict[str, Any]) -> T:
 def _maker_of(value: Any, name: str) -> tuple[Code, list[str]]:
     carrier = _ObjectCarrier({})
     try:
-        body = f"return {carrier.literal(value)}"
-    except (TypeError, RecursionError) as error:
-        part = error.args[0] if isinstance(error, TypeError) and error.args else "a value that has no source"
+        carrier.blocks.append(f"def {name}():\n    return {carrier.literal(value)}")
+        if not carrier.missing:
+            return Code(carrier.source(), name), []
+    except (TypeError, ValueError, RecursionError) as error:
+        part = error if isinstance(error, TypeError) else "a value that cannot be written as source"
         carrier.missing.append(f"its {getattr(value, '__name__', type(value).__name__)} holds {part}")
-    if carrier.missing:
-        return Code(f"def {name}():\n    raise RuntimeError('This object could not be written down.')"), carrier.missing
-    carrier.blocks.append(f"def {name}():\n    {body}")
-    return Code(carrier.source(), name), []
+    return Code(f"def {name}():\n    raise RuntimeError('This object had no source.')"), carrier.missing
 
 
 class _ObjectCarrier(Carrier):
@@ -108,8 +107,15 @@ class _ObjectCarrier(Carrier):
             return self._function(value)
         if isinstance(value, type):
             self.home = _namespace(value) if _is_users(value) else self.home
-            self.bind(value.__name__, value)
-            return value.__name__
+            self.bind(name := value.__name__, value)
+            if f"{name} = {name}" in self.blocks:
+                raise TypeError(f"the class {name!r}, whose source cannot be found")
+            return name
+        if isinstance(value, MethodType):
+            return f"{self.literal(value.__self__)}.{value.__name__}"
+        if isinstance(value, partial):
+            parts = f"{self.literal(value.func)}, *{self.literal(value.args)}, **{self.literal(value.keywords)}"
+            return f"{self.literal(partial)}({parts})"
         if isinstance(value, Enum):
             return f"{self.literal(kind)}.{value.name}"
         if hasattr(value, "__dict__") and (_is_users(kind) or kind.__module__.startswith("agentnb.")):

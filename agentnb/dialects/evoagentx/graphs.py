@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -63,6 +64,17 @@ class WorkFlowGraph(Graph, Saved):
         if name not in vars(self).get("extra", ()):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return self.extra[name]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A graph that is edited and run apart from this one."""
+        other = copy.copy(self)
+        other._watchers, other._last_run, other.tools = [], None, dict(self.tools)
+        other._tasks, other.extra = copy.deepcopy((self._tasks, self.extra), memo)
+        other._edit(identity=object())
+        other.reset_graph()
+        for task in other._tasks.values():
+            task._graph = other
+        return other
 
     # Declaring.
 

@@ -12,6 +12,7 @@ from agentnb.dialects.evoagentx.modules import Invalid, Module, is_key, without
 from agentnb.dialects.evoagentx.parsing import TITLE_FORMAT, LLMOutputParser
 from agentnb.engine.context import Context
 from agentnb.models.model import Model
+from agentnb.spec.errors import listing
 from agentnb.spec.secrets import protect
 
 _SETTINGS = ("top_p", "reasoning_effort", "response_format", "prediction", "modalities", "seed", "stop")
@@ -105,6 +106,10 @@ class OpenAILLM:
     ) -> Work[LLMOutputParser]:
         if (prompt is None) == (messages is None):
             raise Invalid("Give either a prompt or messages.")
+        if not isinstance(prompt, str | None):
+            raise Invalid(f"A prompt is text, not a {type(prompt).__name__}. For several, call generate for each.")
+        if settings and not isinstance(self.config, OpenAILLMConfig):
+            raise Invalid(f"Set {listing(settings)} on the model itself, since it is not an OpenAILLMConfig.")
         turns = [("system", system_message), ("user", prompt)]
         sent = messages or [{"role": role, "content": text} for role, text in turns if text is not None]
         config = self.config.model_copy(update=settings) if settings else self.config

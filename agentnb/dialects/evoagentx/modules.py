@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from agentnb.engine.operations import as_json
 from agentnb.formats.documents import parse_document, read_document
 from agentnb.spec.errors import GraphError, suggest
 from agentnb.spec.secrets import is_secret_name, protect_environment, redact
@@ -126,7 +127,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, Mapping):
-        return {name: plain(part) for name, part in value.items() if not is_key(name, part)}
+        kept = {name: part for name, part in value.items() if not is_key(name, part)}
+        # A demonstration's `answer_key` is data.
+        return {name: as_json(part) if name == "demonstrations" else plain(part) for name, part in kept.items()}
     if isinstance(value, list | tuple):
         return [plain(part) for part in value]
     if value is None or isinstance(value, str | int | float):

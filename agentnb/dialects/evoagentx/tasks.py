@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import PrivateAttr, field_validator
 
@@ -86,6 +87,12 @@ class WorkFlowNode(Module):
             if name.startswith("_") or not self._graph or safe(self.name) not in self._graph.workflow.nodes:
                 raise
             return getattr(self._graph.workflow.nodes[safe(self.name)], name)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """A node that is in no graph."""
+        alone = copy.copy(self)
+        alone._status, alone._graph = self.status, None
+        return Module.__deepcopy__(alone, memo)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WorkFlowNode) and self.to_dict() == other.to_dict()

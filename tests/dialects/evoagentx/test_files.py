@@ -76,10 +76,12 @@ def backwards(content):
 
 def test_a_sequential_graph_is_saved_for_both_releases_and_loaded_by_either_class(server):
     first = task("a", "", "x", parse_mode="title", parse_title="# {title}", llm_config=config())
-    second = task("b", "x", "y", prompt=None, prompt_template=ChatTemplate(instruction="Go"), parse_mode="custom")
+    template = ChatTemplate(instruction="Go", demonstrations=[{"x": "1", "answer_key": "kept"}])
+    second = task("b", "x", "y", prompt=None, prompt_template=template, parse_mode="custom")
     graph = SequentialWorkFlowGraph(goal="g", tasks=[first, second | {"parse_func": backwards}])
     text = Path(graph.save_module("new/folder/s.json")).read_text()
     assert KEY not in text
+    assert "kept" in text
     assert json.loads(text) == graph.get_graph_info()
     one, two = json.loads(text)["tasks"]
     assert (one["parse_title"], one["title_format"], one["system_prompt"]) == ("# {title}", "# {title}", None)

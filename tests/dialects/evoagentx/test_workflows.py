@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import json
 import subprocess
 import sys
@@ -365,3 +366,21 @@ def test_to_json_and_from_json_are_a_round_trip(server):
     graph = flow(node("b", "text", "text"), node("a", "text", "text"), edges=[("a", "b")]).graph
     again = WorkFlowGraph.from_json(graph.to_json())
     assert str(WorkFlow(graph=again, llm=config()).execute({"text": "x"})) == "echo: b echo: a x"
+
+
+def test_a_copy_of_a_graph_that_has_run_is_edited_apart(server):
+    workflow = flow(node("a", "", "x"))
+    workflow.execute()
+    other = copy.deepcopy(workflow.graph)
+    other.nodes[0].agents[0]["prompt"] = "changed"
+    assert (other.nodes[0].status, workflow.graph.nodes[0].status) == ("pending", "completed")
+    assert [str(each.execute()) for each in (WorkFlow(graph=other), workflow)] == ["echo: changed", "echo: a"]
+
+
+def test_one_task_can_send_the_work_back_to_either_of_two(server):
+    choices = iter(["write", "plan", "finish"])
+    server.script = lambda request: {"task_name": next(choices)} if "response_format" in request else "text"
+    nodes = [node("plan", "rethink?", "idea"), node("write", "idea fix?", "text"), node("judge", "text", "rethink fix")]
+    workflow = flow(*nodes)
+    workflow.execute()
+    assert " ".join(workflow.environment.task_execution_history) == "plan write judge write judge plan write judge"

@@ -19,6 +19,7 @@ from agentnb.dialects.routekit import (
     GraphExecutor,
     GraphNode,
     GraphPolicy,
+    HttpGetTool,
     Message,
     Model,
     ModelError,
@@ -320,3 +321,8 @@ def test_the_example_runs(server, capsys):
     runpy.run_path(str(ROOT / "examples" / "routekit_orders.py"), run_name="__main__")
     assert "order → late → apologise" in capsys.readouterr().out
     assert "4 days late" in server.prompts[0]
+
+
+def test_the_http_tool_gives_the_status_and_the_body(server):
+    response = asyncio.run(HttpGetTool().execute(url=server.url))
+    assert (response.status_code, "Unsupported method" in response.body) == (501, True)
