@@ -20,6 +20,10 @@ def _label(address: Address) -> str:
     return ":".join([address.node, *map(str, address.rows)])
 
 
+def _edited(text: str) -> dict[str, Any]:
+    return {"approved": True, "text": as_text(text)}
+
+
 def waiting(run: Run) -> str:
     questions = run._runner.questions()
     lines = [f"  {_label(address)}  {brief(result.detail('question'), 200)}" for address, result in questions.items()]
@@ -33,7 +37,7 @@ def answer(run: Run, approve: list[str], reject: list[str], edit: list[str]) -> 
         *((as_text(each), True) for each in approve),
         *((as_text(x), False) for x in reject),
     ]
-    given += ((label, as_text(text)) for label, text in pairs("--edit", edit, "NODE[:ROW]=TEXT"))
+    given += ((label, _edited(text)) for label, text in pairs("--edit", edit, "NODE[:ROW]=TEXT"))
     questions, answers = list(run._runner.questions()), dict[Address, Any]()
     for label, value in given:
         node, rows = re.findall(r"(?s)^(.*?)((?::\d+)*)$", label)[0]
@@ -54,5 +58,5 @@ def ask(run: Run) -> None:
         while choice not in ("y", "n", "e", "l"):
             choice = typer.prompt("Approve? [y]es, [n]o, [e]dit, [l]ater", err=True).strip().lower()[:1]
         if choice != "l":
-            value = as_text(typer.prompt("Text", err=True)) if choice == "e" else choice == "y"
+            value = _edited(typer.prompt("Text", err=True)) if choice == "e" else choice == "y"
             run.answer(address.node, value, address.rows or None)

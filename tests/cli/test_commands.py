@@ -124,6 +124,13 @@ def test_a_bad_call_exits_with_2_before_anything_is_spent(cli, triage, server, a
     assert expected in done.err
 
 
+def test_a_table_is_never_taken_from_the_name_of_its_file(cli):
+    Graph(variables={"x": pd.DataFrame({"a": [0]})}).add(Python(function=ECHO)).save("echo.json")
+    done = cli("run", "echo.json", "--trust", "-i", "x=rows.csv")
+    assert done.status == 2 and "write x=@rows.csv" in done.err
+    assert cli("run", "echo.json", "--trust", "--json", "-i", 'x=[{"a": 1}]').json["echo"] == ["DataFrame", [{"a": 1}]]
+
+
 def test_what_a_node_prints_stays_out_of_the_results(cli):
     Graph().add(Python(function="def one():\n    print('thinking')\n    return 1")).save("flow.json")
     done = cli("run", "flow.json", "--trust", "--json")
@@ -183,9 +190,9 @@ class TestApprovals:
         assert "sure:0" in cli("resume", "last").err
 
     def test_questions_can_be_asked_in_turn(self, cli, paused):
-        assert cli("resume", "last", "--ask", stdin="what\nno\nl\ne\nBetter\n").status == 3
+        assert cli("resume", "last", "--ask", stdin="what\nno\nl\ne\nNo\n").status == 3
         answers = cli("resume", "last", "--ask", "--json", stdin="Y\n").json["sure"]
-        assert answers == [{"approved": False}, {"approved": True}, {"approved": True, "text": "Better"}]
+        assert answers == [{"approved": False}, {"approved": True}, {"approved": True, "text": "No"}]
 
 
 class TestEval:
