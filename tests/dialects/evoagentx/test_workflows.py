@@ -379,7 +379,7 @@ def test_a_copy_of_a_graph_that_has_run_is_edited_apart(server):
 
 def test_one_task_can_send_the_work_back_to_either_of_two(server):
     choices = iter(["write", "plan", "finish"])
-    server.script = lambda request: {"task_name": next(choices)} if "response_format" in request else "text"
+    server.script = lambda r: {"task_name": next(choices)} if "response_format" in r else "## rethink\na\n## fix\nb"
     nodes = [node("plan", "rethink?", "idea"), node("write", "idea fix?", "text"), node("judge", "text", "rethink fix")]
     workflow = flow(*nodes)
     workflow.execute()
