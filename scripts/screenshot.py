@@ -36,7 +36,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder), chromium) as lab:
         for name in ("triage.json", "tickets.csv"):
             shutil.copy(ROOT / "examples" / name, lab.folder)
-        notebook = lab.open(GRAPH, 'graph.debug({"n": 6}, breakpoints=["reply"])', width=1180, scale=2)
+        notebook = lab.open(GRAPH, 'graph.debug({"n": 8}, breakpoints=["reply"])', width=1180, scale=2)
         notebook.run(0)
         debugger = notebook.run(1).locator(".agentnb-debugger")
         for name in ("tickets", "triage", "counts"):
@@ -44,8 +44,7 @@ def main():
             expect(debugger.locator(f'g.node[data-node="{name}"]')).to_contain_class("completed", timeout=MODEL_MS)
             expect(debugger.locator(".status")).to_contain_text("paused")
         debugger.locator('g.node[data-node="triage"] .name').click()
-        debugger.get_by_role("gridcell", name="blender").click()
-        expect(debugger.locator(".turn.reply")).to_be_visible()
+        expect(debugger.locator(".code")).to_contain_text('rows("triage")')
         notebook.page.mouse.move(0, 0)
         debugger.screenshot(path=TARGET)
     print(TARGET.relative_to(ROOT))

@@ -10,8 +10,8 @@ from agentnb.spec.errors import brief
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
-NEIGHBOURS = 12
-"""How many nodes a picture that centres on one of them shows."""
+NEIGHBOURS, _REACH = 12, 3
+"""How many nodes a picture that centres on one of them shows, and from how many edges away."""
 _LONGEST_LINE = 36
 
 
@@ -120,9 +120,8 @@ def _lines(word: str, condition: str | None) -> list[str]:
 def _nearest(plan: Plan, focus: str) -> Collection[str]:
     if len(plan.nodes) <= NEIGHBOURS:
         return plan.nodes
-    found = [focus]
-    for name in found:
-        found += (each for each in sorted({*plan.before[name], *plan.after[name]}) if each not in found)
-        if len(found) >= NEIGHBOURS:
-            break
+    found = ring = [focus]
+    for _ in range(_REACH):
+        ring = sorted({each for name in ring for each in (*plan.before[name], *plan.after[name])} - set(found))
+        found = found + ring
     return found[:NEIGHBOURS]

@@ -31,7 +31,7 @@ _DOT_COLOURS = {
     STALE: "#fcefcf",
 }
 _POINTS_PER_INCH = 72
-_ROOM = (900, 420)
+_MOST_ACROSS = 8
 _one_at_a_time = threading.Lock()  # Calls that overlap abort the process.
 
 Point = tuple[float, float]
@@ -85,13 +85,13 @@ def counts_rows(box: Box) -> bool:
 
 def to_dot(diagram: Diagram, marks: Mapping[str, Mark]) -> str:
     length, breadth = diagram.extent()
-    across = min(_ROOM[0] / (length * 150), _ROOM[1] / (breadth * 60))
-    down = min(_ROOM[0] / (breadth * 150), _ROOM[1] / (length * 72))
+    # Left to right takes the least of a notebook's page, for as long as the text stays legible.
+    direction = "TB" if length > max(_MOST_ACROSS, breadth) else "LR"
     font = {"fontname": "Helvetica", "fontsize": str(TEXT_SIZE)}
     spacing = {"nodesep": "0.25", "ranksep": "0.4", "compound": "true", "labeljust": "l"}
     dot = graphviz.Digraph(
         _quoted(diagram.name),
-        graph_attr=font | spacing | {"rankdir": "LR" if across >= min(down, 0.75) else "TB"},
+        graph_attr=font | spacing | {"rankdir": direction},
         node_attr=font | {"shape": "box", "style": "rounded,filled", "fillcolor": "white", "margin": "0.05,0.02"},
         edge_attr=font | {"arrowsize": "0.7"},
     )

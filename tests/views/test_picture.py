@@ -139,8 +139,8 @@ def test_a_half_written_graph_is_drawn():
 def test_a_picture_that_centres_on_a_node_stays_small_in_a_large_graph():
     graph = Graph().add(*(Template(name=f"n{n + 1}", template=f"{{{{ n{n} }}}}") for n in range(200)))
     svg = to_svg(graph.plan, None, focus="n200")
-    assert parts(svg).keys() == {f"n{n}" for n in range(189, 201)}
-    assert "188 more" in svg
+    assert parts(svg).keys() == {f"n{n}" for n in range(197, 201)}
+    assert "196 more" in svg
     assert len(svg) < 12_000
 
 

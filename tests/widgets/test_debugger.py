@@ -419,6 +419,20 @@ def test_the_graph_is_exported(debug):
     assert until(lambda: screen.downloads) == {"hello.json": graph.to_json().encode()}
 
 
+def test_a_secret_is_neither_shown_nor_downloaded_and_outlasts_an_edit(debug, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "marker-shop-0123456789")
+    screen = debug(Graph().add(Python(name="a", function=lambda: {"token": secret, "n": 1})).run(store=False))
+    screen.pick(0)
+    screen.press("Edit")
+    screen.type("n", "2")
+    screen.grid.hear({"action": "download"})
+    assert until(lambda: screen.downloads) == {"a.csv": b"token,n\r\n[secret],1\r\n"}
+    assert "marker-" not in str([widget.get_state() for widget in screen._walk(screen.debugger, hidden_too=True)])
+    screen.press("Save")
+    until(lambda: screen.column("n") == ["2"])
+    assert screen.run["a"] == {"token": secret, "n": 2}
+
+
 def test_a_value_that_cannot_be_shown_breaks_only_its_tab(debug):
     class Shy:
         def __str__(self):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
+from agentnb.spec.secrets import redact
 from agentnb.tables.writing import csv_bytes
 from agentnb.views.marks import GLYPHS
 from agentnb.views.markup import plain
@@ -72,8 +74,7 @@ class Grid(anywidget.AnyWidget):
             if sheet is None:
                 return
             if action == "download":
-                positions = self._positions
-                self._download(f"{sheet.name}.csv", lambda: csv_bytes(sheet.table.iloc[list(positions)]))
+                self._download(f"{sheet.name}.csv", partial(_csv, sheet.table, list(self._positions)))
             elif action == "query":
                 self._query, self._first = replace(self._query, **message["query"]), 0
                 self._positions = self._query.positions(sheet.table)
@@ -123,3 +124,7 @@ class Grid(anywidget.AnyWidget):
             "actions": list(sheet.actions),
             "code": plain(sheet.code + self._query.code(table)),
         }
+
+
+def _csv(table: pd.DataFrame, positions: list[int]) -> bytes:
+    return redact(csv_bytes(table.iloc[positions]).decode()).encode()

@@ -17,7 +17,7 @@ from agentnb.views.conversation import block
 from agentnb.views.marks import STALE
 from agentnb.views.markup import plain
 from agentnb.views.paging import literal
-from agentnb.widgets.debugger.desk import Content, Desk, Detail
+from agentnb.widgets.debugger.desk import Actions, Content, Desk, Detail
 from agentnb.widgets.debugger.grid import Sheet
 from agentnb.widgets.debugger.parts import notice
 from agentnb.widgets.debugger.spot import Spot
@@ -109,8 +109,9 @@ def _rows(spot: Spot, desk: Desk) -> Content:
         html = _cell(table, picked) + (conversation.story(run._record, address) if address else "")
         if spot.iteration:
             return Detail(html)
-        edit = {} if spot.node.gate else {"Edit": partial(desk.editor.open, spot, row, None), **_pinning(spot, row)}
-        return Detail(html, {**edit, "Run row again": lambda: run.rerun(path, row).resume()})
+        again: Actions = {"Run row again": lambda: run.rerun(path, row).resume()}
+        edit: Actions = {"Edit": partial(desk.editor.open, spot, row, None), **_pinning(spot, row)}
+        return Detail(html, again if spot.node.gate else {**edit, **again})
 
     return Content(sheet=Sheet(table, code, path, tag=tag, edition=len(table)), detail=detail)
 
