@@ -60,7 +60,7 @@ def _from_file(graph: Graph, name: str, written: str) -> Any:
             return read_input(graph.workflow, name, read_text(file).rstrip("\n"))
         data = read_document(file)
     except GraphError as error:
-        raise GraphError(f"--input {name}: {file.name}: {error}") from None
+        raise GraphError(f"--input {name}: {file}: {error}") from None
     is_records = isinstance(data, list) and data and all(isinstance(each, dict) for each in data)
     return read_table(written) if is_records and suffix == ".json" and kind is None else data
 

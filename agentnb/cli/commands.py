@@ -170,7 +170,7 @@ def evaluate(
 
 @app.command()
 def check(file: File, inputs: Inputs = None, trust: Trust = False) -> None:
-    """List a workflow's problems, the inputs that it needs and what it needs trust for. Nothing runs."""
+    """List a workflow's problems and needs. Nothing runs."""
     from agentnb.cli import arguments, inspecting
 
     graph = agentnb.load(file, trust)
@@ -199,7 +199,7 @@ def show(
 
 @app.command()
 def runs(
-    graph: Annotated[str | None, Argument(metavar="[GRAPH]", help="Only the runs of this graph.")] = None,
+    graph: Annotated[str | None, Argument(metavar="GRAPH", help="Only the runs of this graph.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the stored runs, newest first."""

@@ -88,7 +88,8 @@ class Report:
         command += "".join(f" --output {shlex.quote(f'{name}={path}')}" for path, name in self.outputs.items())
         if questions := run._runner.questions():
             node = shlex.quote(next(iter(questions)).node)
-            return f"Answer with --approve, --reject, --edit or --ask:\n  {command} --approve {node}"
+            live = "A resume does not replay: it calls the real models. " * bool(run._runner.options.stand_in)
+            return f"{live}Answer with --approve, --reject, --edit or --ask:\n  {command} --approve {node}"
         more = " --budget MORE" if run.status is RunStatus.PAUSED and run._runner.options.budget else ""
         return f"All that finished is kept. To go on:\n  {command}{more}"
 
