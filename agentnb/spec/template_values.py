@@ -62,8 +62,10 @@ class Table:
     def frame(self) -> pd.DataFrame:
         """With the labels of its index, such as those of a `groupby`, as columns."""
         frame, index = self.original, self.original.index
+        if frame.columns.nlevels > 1:
+            frame = frame.set_axis([" ".join(map(str, parts)).strip() for parts in frame.columns], axis="columns")
         labelled = any(name is not None for name in index.names) or (len(index) and index.dtype.kind not in "iu")
-        return frame.reset_index() if labelled and frame.columns.intersection(list(index.names)).empty else frame
+        return frame.reset_index() if labelled and set(frame.columns).isdisjoint(index.names) else frame
 
     @cached_property
     def rows(self) -> list[Row]:

@@ -40,6 +40,8 @@ class _Unknown(jinja2.StrictUndefined):
     @property
     def _undefined_message(self) -> str:
         name, owner = self._undefined_name, self._undefined_obj
+        if isinstance(owner, Table) and name in ("empty", "shape", "size"):
+            return f"There is no column {name!r}. For the number of rows, use `| length`."
         if isinstance(owner, Table | Row):
             columns = owner.frame.columns if isinstance(owner, Table) else owner
             return f"There is no column {name!r}.{suggest(name, columns)}"
@@ -207,6 +209,8 @@ class Text:
 
     def _run(self, values: Mapping[str, Any], export: str | None = None) -> tuple[str, Any]:
         seen = {name: wrap(values[name], name) for name in self.names if name in values}
+        if seen.get("item", "") is None:  # Mapping over a column gives its empty cells as `None`.
+            seen["item"] = Missing(name="item")
         parts, size = [], 0
         try:
             context = self._compiled.new_context(self._builtins | seen, shared=True)

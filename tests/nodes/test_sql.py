@@ -59,12 +59,14 @@ def test_columns_that_duckdb_would_refuse_or_misread():
             "month": pd.period_range("2026-01", periods=2, freq="M"),
             "band": pd.cut([1, 9], [0, 5, 10]),
             "extra": [{"x": 1}, {"y": "s"}],
+            "mixed": [1, "x"],
+            "took": pd.to_timedelta([1, None], unit="s").as_unit("us"),
             "blank": pd.Series([None, None], dtype="str").array,
         }
     ).set_axis([7, 3])
     result = query("select * replace (extra.x as extra) from t", {"t": table})
     assert result.iloc[0, :3].tolist() == ["2026-01", "(0, 5]", 1]
-    assert (list(result), result.blank.dtype) == (list(table), "str")
+    assert (list(result), result.blank.dtype, result.took.dtype) == (list(table), "str", table.took.dtype)
     mixed = pd.DataFrame({"a": [1] * 3001 + ["x"] + [1] * 9000})
     assert query("select count(distinct a) n from t", {"t": mixed}).n[0] == 2
 

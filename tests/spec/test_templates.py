@@ -71,6 +71,22 @@ def test_a_table_keeps_the_labels_of_its_index():
     assert render("{% for row in t %}{{ row.region }}{% endfor %}", t=grouped) == "n"
 
 
+def test_columns_of_several_levels_are_joined():
+    grouped = pd.DataFrame({"k": ["a", "a"], "v": [1, 2]}).groupby("k").agg({"v": ["sum", "max"]})
+    assert render("{{ t }}", t=grouped).splitlines()[::2] == ["| k | v sum | v max |", "| a | 3 | 2 |"]
+
+
+def test_a_habit_from_pandas_gets_advice():
+    with pytest.raises(NodeError, match="length"):
+        expression("not t.empty").holds({"t": TABLE})
+
+
+def test_an_empty_cell_of_a_mapped_column_is_missing():
+    with pytest.raises(NodeError, match="'item' is missing"):
+        render("Q {{ item }}", item=None)
+    assert render("{{ item | default('-') }} {{ item is none }}", item=None) == "- True"
+
+
 def test_a_table_iterates_as_rows_and_gives_columns_as_lists():
     assert render("{% for row in t %}{{ row.id }}/{{ loop.length }} {% endfor %}", t=TABLE) == "1/2 2/2 "
     assert render("{{ t.id }} {{ t['id'] | sum }} {{ t[-1].id }} {{ t[:1] | length }}", t=TABLE) == "[1, 2] 3 2 1"

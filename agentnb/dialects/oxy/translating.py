@@ -109,9 +109,7 @@ class Translator:
                 continue
             writes = task.may_write(place)
             after = writer + since if writes else writer if task.looks_outside(place) else []
-            task = task.replace(
-                **self._wiring(task, scope, later, place), **shared, **{"after": after} if after else {}
-            )
+            task = task.replace(**shared, **_said(self._wiring(task, scope, later, place) | {"after": after}))
             writer, since = ([task.name], []) if writes else (writer, [*since, task.name])
             body.nodes[task.name] = task
             scope.setdefault(name, Binding(task.name, is_task=True))  # In Oxy the earlier of two bindings wins.
@@ -121,8 +119,8 @@ class Translator:
     def _node_name(self, entry: Entry, body: Body, scope: Scope) -> str:
         name = entry.text("name")
         base = name.replace(".", "_")
-        taken = {ITEM, BRANCH, *body.nodes, *scope, *(each.holder for each in scope.values())}
-        chosen = next(each for n in count(1) if (each := base if n == 1 else f"{base}_{n}") not in taken)
+        names = (base if n == 1 else f"{base}_{n}" for n in count(1))
+        chosen = next(each for each in names if not any(each in taken for taken in ((ITEM, BRANCH), body.nodes, scope)))
         if chosen != name and self._depth == 0:
             entry.warn("name", f"{name!r} is taken or reserved, so this task's node is called {chosen!r}.")
         return chosen
@@ -145,8 +143,10 @@ class Translator:
         }
         fields: dict[str, Any] = {"undefined": list(dict.fromkeys(undefined)), "input_mapping": mapping}
         if isinstance(task, ExecuteSQL):
-            fields["drafts"] = [name for name, each in scope.items() if each.is_task and name in (*own, *everything)]
-        return {key: value for key, value in fields.items() if value}
+            fields["drafts"] = [
+                name for name in dict.fromkeys([*own, *everything]) if name in scope and scope[name].is_task
+            ]
+        return fields
 
     def _task(self, entry: Entry, name: str, scope: Scope, document: Entry) -> Task:
         self._count += 1
@@ -175,9 +175,7 @@ class Translator:
             self._depth -= 1
         fields["description"] = entry.text("description", "")
         with entry.blamed():
-            return kind(
-                name=name, **{key: value for key, value in fields.items() if value or key in ("template", "prompt")}
-            )
+            return kind(name=name, **_said(fields))
 
     def _agent(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
         fields = {"prompt": entry.template("prompt"), "variables": _templates(entry.map("variables"))}
@@ -204,10 +202,9 @@ class Translator:
             if unknown:
                 raise entry.error("values", f"nothing before it defines {unknown[0]!r}.{suggest(unknown[0], scope)}")
         name = entry.text("name")
-        body = Body(
-            name, {each: Variable({"description": "This pass"}) for each in (name, "value") if each not in scope}
-        )
-        self._add_all(entry, "tasks", body, _inside(scope, body.variables), document)
+        own = [each for each in (name, "value") if each not in scope]
+        body = Body(name, dict.fromkeys(own, Variable({"description": "This pass"})))
+        self._add_all(entry, "tasks", body, _inside(scope, own), document)
         return self._block(body) | {"for_each": source, "concurrency": entry.count("concurrency", 1)}
 
     def _conditional(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
@@ -217,9 +214,8 @@ class Translator:
         body = Body(entry.text("name"), {BRANCH: Variable({"description": "Counted from 0; `else` is last"})})
         for number, (holder, key) in enumerate(branches + [(entry, "else")] * bool(entry.get("else"))):
             self._add_all(holder, key, body, _inside(scope, ()), document, when=f"{BRANCH} == {number}")
-        return self._block(body) | {
-            "conditions": [each if re.search(r"\{[{%]", each) else f"{{{{ {each} }}}}" for each in tests]
-        }
+        conditions = [each if re.search(r"\{[{%]", each) else f"{{{{ {each} }}}}" for each in tests]
+        return self._block(body) | {"conditions": conditions}
 
     def _child(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
         src, root = entry.path("src"), self.project.root
@@ -239,6 +235,11 @@ class Translator:
 
     def _block(self, body: Body) -> dict[str, Any]:
         return {"graph": self._finished(body), "renamed": body.renamed}
+
+
+def _said(fields: dict[str, Any]) -> dict[str, Any]:
+    """Without the empty fields, which are left to their defaults. Only a task's own text may be empty."""
+    return {key: value for key, value in fields.items() if value or key in ("template", "prompt")}
 
 
 def _inside(scope: Scope, own: Iterable[str]) -> Scope:

@@ -91,12 +91,10 @@ def _retyped(column: pd.Series[Any]) -> pd.Series[Any]:
         return column.cat.rename_categories([str(each) for each in kind.categories])
     if isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
         return column.astype("str")
-    if isinstance(kind, pd.StringDtype) and not column.count():
-        return column.astype(pd.ArrowDtype(pa.string()))
     if kind == "object" and any(isinstance(cell, dict) for cell in column):
-        # DuckDB would make a map of dicts whose keys differ, with every value as text.
+        # DuckDB would make a map of dicts whose keys differ, with every value as text. Arrow fills them in.
         with contextlib.suppress(pa.ArrowException, OverflowError):
-            return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(column, from_pandas=True)))
+            return pd.Series(pa.array(column, from_pandas=True).to_pylist(), dtype=object)
     return column
 
 

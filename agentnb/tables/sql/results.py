@@ -45,11 +45,17 @@ def _column(column: pa.ChunkedArray) -> pd.Series[Any]:
             raise NodeError(
                 "The result has a date that pandas cannot hold, such as infinity. Cast it to text."
             ) from None
-    elif types.is_nested(kind) or types.is_interval(kind):
+    elif types.is_null(kind):
+        column = column.cast(pa.string())
+    elif types.is_interval(kind):
+        return pd.Series([_plain(cell) for cell in column.to_pylist()], dtype="timedelta64[us]")
+    elif types.is_nested(kind):
         return pd.Series([_plain(cell) for cell in column.to_pylist(maps_as_pydicts="lossy")], dtype=object)
-    gappy = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if column.null_count else {}
-    series: pd.Series[Any] = column.to_pandas(types_mapper=gappy.get)
-    return series.infer_objects()
+    dtypes = dict.fromkeys([pa.string(), pa.large_string()], pd.api.types.pandas_dtype("str"))
+    if column.null_count:
+        dtypes |= {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    series: pd.Series[Any] = column.to_pandas(types_mapper=dtypes.get)
+    return series
 
 
 def _python_column(cells: list[Any]) -> pd.Series[Any]:
