@@ -70,7 +70,7 @@ def main(names):
         except CellExecutionError as error:
             sys.exit(f"{path.name} failed, and was not saved.\n{error}")
         for folder in (ROOT, Path.home(), Path(sys.prefix), Path(tempfile.gettempdir())):
-            if found := re.search(rf".*(?<![\w+/]){re.escape(str(folder))}/.*", text):
+            if found := re.search(rf"(?<![\w+/]){re.escape(str(folder))}/.*", text):
                 sys.exit(f"{path.name} shows a path of this machine, and was not saved:\n{found[0].strip()[:300]}")
         path.write_text(text + "\n", encoding="utf-8")
         print(f"{path.name}: {time.monotonic() - began:.0f} s, {len(text) / 1000:.0f} kB")
