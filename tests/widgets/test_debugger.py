@@ -371,15 +371,16 @@ def test_the_previous_run_is_compared(debug, server):
     screen.shows("1 of 3", "refund")
 
 
-def test_one_question_can_be_approved_with_an_edit(debug):
+@pytest.mark.parametrize("text", ["Hello", "no"])
+def test_one_question_can_be_approved_with_an_edit(debug, text):
     screen = debug(Graph().add(Approval(name="ok", question="Helo"), Template(name="sent", template="{{ ok.text }}")))
     screen.press("Run")
-    screen.type("Text", "Hello")
+    screen.type("Text", text)
     assert screen.toolbar <= {"Pause", "Stop", "Restart"}
     screen.press("Approve")
     screen.press("Run")
     screen.finishes()
-    assert screen.run["sent"] == "Hello"
+    assert screen.run["sent"] == text
 
 
 def test_a_click_on_a_table_that_has_since_changed_answers_nothing(debug):

@@ -238,8 +238,11 @@ def approve(spot: Spot, desk: Desk) -> Content:
     waiting = run._runner.questions(spot.path)
     addresses, table = list(waiting), frames.questions(waiting)
 
-    def answer(position: int, value: bool | str) -> None:
+    def answer(position: int, value: bool | dict[str, object]) -> None:
         run.answer(addresses[position].node, value, frames.position(addresses[position].rows))
+
+    def edited() -> dict[str, object]:
+        return {"approved": True, "text": desk.answer.value}
 
     def detail(picked: Picked) -> Detail:
         everything = {
@@ -251,7 +254,7 @@ def approve(spot: Spot, desk: Desk) -> Content:
         position = picked[0] if picked else 0
         asked = plain(table["question"].iloc[position])
         one = {
-            "Approve": lambda: answer(position, desk.answer.value == asked or desk.answer.value),
+            "Approve": lambda: answer(position, desk.answer.value == asked or edited()),
             "Reject": lambda: answer(position, False),
         }
         return Detail(actions=one | (everything if len(addresses) > 1 else {}), question=asked)
