@@ -13,11 +13,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
-from distributed import Client, KilledWorker, Queue
+from distributed import Client, KilledWorker, Queue, Security, connect
 
 from agentnb.engine.cluster import worker
 from agentnb.engine.cluster.relay import Relay, as_ours
-from agentnb.engine.threads import in_thread
+from agentnb.engine.threads import in_thread, submit
 from agentnb.spec.code import Code
 from agentnb.spec.errors import FatalError, GraphError, NodeError, brief
 from agentnb.spec.node import ITEM
@@ -141,12 +141,19 @@ class Lane:
 def _connect(address: str) -> Client:
     if address not in _clients or _clients[address].status != "running":
         try:
+            # A client that fails to connect would hold up the end of the process.
+            submit(_knock(address)).result()
             _clients[address] = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise GraphError(
                 f"Cannot reach a Dask scheduler at {address}: {brief(error)}. Check the address."
             ) from None
     return _clients[address]
+
+
+async def _knock(address: str) -> None:
+    connection = await connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+    await connection.close()
 
 
 def _pickled(value: Any) -> bytes:
