@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the Python for a new .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 
 .PHONY: lab test quick lint bench
 
@@ -23,7 +24,7 @@ bench: .venv/installed-all .venv/installed-bench  ## agentnb beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@
 
 $(BIN)/pip:
