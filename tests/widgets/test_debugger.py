@@ -246,7 +246,7 @@ def test_a_failure_opens_its_node_with_prints_and_traceback(debug):
     screen = debug(pair().add(b))
     screen.press("Run")
     screen.shows("about to divide", "return a / 0", "ZeroDivisionError")
-    assert screen.canvas.selected == "b"
+    until(lambda: screen.canvas.selected == "b")
 
 
 def test_the_log_has_a_query_as_it_was_sent(debug):
@@ -376,7 +376,7 @@ def test_one_question_can_be_approved_with_an_edit(debug, text):
     screen = debug(Graph().add(Approval(name="ok", question="Helo"), Template(name="sent", template="{{ ok.text }}")))
     screen.press("Run")
     screen.type("Text", text)
-    assert screen.toolbar <= {"Pause", "Stop", "Restart"}
+    until(lambda: screen.toolbar == {"Stop", "Restart"})
     screen.press("Approve")
     screen.press("Run")
     screen.finishes()
