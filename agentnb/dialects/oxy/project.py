@@ -78,12 +78,13 @@ class Project:
 
     def database(self, asker: Entry) -> str | None:
         """The URL of the database that `asker` names, or else of the project's default."""
-        name = asker.text("database", self.config.map("defaults").text("database", ""))
+        naming = asker if asker.get("database") else self.config.map("defaults")
+        name = naming.text("database", "")
         listed = self.config.list("databases")
         if not name and len(listed) > 1:
             raise asker.error(None, "'database' is required, since config.yml has several and no defaults.database.")
         return (
-            _url(self._named("databases", name, asker, "database") if name else listed[0]) if name or listed else None
+            _url(self._named("databases", name, naming, "database") if name else listed[0]) if name or listed else None
         )
 
     def _model(self, agent: Entry) -> Model | None:

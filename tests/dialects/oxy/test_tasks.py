@@ -336,6 +336,12 @@ def test_what_cannot_run_is_refused_before_anything_is_spent(project, server, ta
     assert not server.requests
 
 
+def test_a_wrong_default_is_blamed_on_the_config(project):
+    project.write("config.yml", project.read("config.yml").replace("{database: local}", "{database: locl}"))
+    with pytest.raises(GraphError, match=r"config\.yml, line 1, defaults\.database: .*Did you mean 'local'"):
+        project.load("tasks: [{name: t, type: execute_sql, sql_query: select 1}]")
+
+
 def test_an_untrusted_file_lists_what_it_wants_at_any_depth(project):
     graph = project.load(
         """
