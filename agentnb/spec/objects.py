@@ -75,6 +75,11 @@ class Held:
         return Code.__get_pydantic_json_schema__(schema, handler)
 
 
+def code_in(*held: Held | None) -> list[str]:
+    """What running these needs trust for. Objects that the program itself supplied are its own."""
+    return [f"runs the Python code of {each.name!r}" for each in held if each and each.from_file]
+
+
 def restore(kind: type[T], state: dict[str, Any]) -> T:
     """An instance with these attributes, made without its constructor. Exported source calls this."""
     made: Any = kind.model_construct() if issubclass(kind, BaseModel) else kind.__new__(kind)

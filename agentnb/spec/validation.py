@@ -25,7 +25,7 @@ def problems(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | No
 
 def refusal(plan: Plan) -> str | None:
     """What keeps `plan` from running for want of trust."""
-    if not (listed := "".join(f"\n  - {wish}" for wish in _needs_trust(plan))):
+    if not (listed := "".join(f"\n  - {wish}" for wish in dict.fromkeys(_needs_trust(plan)))):
         return None
     return (
         f"This file is not trusted, and it wants to do more than an untrusted file may:{listed}\n"

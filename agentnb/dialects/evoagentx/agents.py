@@ -39,6 +39,12 @@ class Message(Ready, Module):
         return str(self.content)
 
 
+class ContentOutput(ActionOutput):
+    """For an agent with an output called `content`, which then takes the reply's place."""
+
+    content: Any = None
+
+
 def ports_of(parameters: Iterable[Parameter]) -> list[Port]:
     return [Port(**{name: getattr(each, name) for name in Port.model_fields}) for each in parameters]
 
@@ -123,12 +129,10 @@ class CustomizeAgent(Module):
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, **options: Any) -> Message:
         """Ask the model afresh. The result may also be awaited."""
-        message: Message = perform(self._work(inputs or {}), cache=False)
-        echo(self.llm_config, str(message))
-        return message
+        return echo(self.llm_config or self.llm, perform(self._work(inputs or {}), cache=False))
 
     async def async_execute(self, inputs: Mapping[str, Any] | None = None, **options: Any) -> Message:
-        return await aperform(self._work(inputs or {}), cache=False)
+        return echo(self.llm_config or self.llm, await aperform(self._work(inputs or {}), cache=False))
 
     def _work(self, inputs: Mapping[str, Any]) -> Work[Message]:
         role = self.to_role()
@@ -140,7 +144,8 @@ class CustomizeAgent(Module):
 
         async def act(context: Context) -> Message:
             outputs, reply = await role.act(context, inputs)
-            parser = role.output_parser.value if role.output_parser else ActionOutput
+            plain_parser = ContentOutput if "content" in outputs else ActionOutput
+            parser = role.output_parser.value if role.output_parser else plain_parser
             content = parser.of(outputs, reply)
             for name in outputs.keys() - content.model_dump().keys():
                 setattr(content, name, None)
@@ -157,6 +162,11 @@ class CustomizeAgent(Module):
 
     def get_config(self) -> dict[str, Any]:
         return self.to_dict(["llm_config"])
+
+
+def check_agent(agent: Any) -> None:
+    if not isinstance(agent, str | Mapping | CustomizeAgent):
+        raise Invalid(f"An agent is a name, a dict or a CustomizeAgent, not a {type(agent).__name__}.")
 
 
 def name_of(agent: Any) -> str:
@@ -209,8 +219,7 @@ class AgentManager:
     def _add(self, agents: Iterable[Any], llm_config: Any, tools: Toolbox) -> None:
         new: dict[str, CustomizeAgent] = {}
         for agent in agents:
-            if not isinstance(agent, str | Mapping | CustomizeAgent):
-                raise Invalid(f"An agent is a name, a dict or a CustomizeAgent, not a {type(agent).__name__}.")
+            check_agent(agent)
             made = agent_of(agent, llm_config) if isinstance(agent, Mapping) else agent
             if name_of(made) not in new and not self.has_agent(name_of(made)):
                 new[name_of(made)] = self.get_agent(made) if isinstance(made, str) else made

@@ -87,7 +87,10 @@ class Reader:
             for name in keys:
                 protect(config[name])
             config = without(config, keys)
-        model = model_of(config)
+        try:
+            model = model_of(config)
+        except ValidationError as error:
+            raise Invalid(*(f"llm_config.{path_text(e['loc'])}: {reason_of(e)}" for e in error.errors())) from None
         if model and not self._trust and (wish := next(model.needs_trust(), None)):
             raise Invalid(f"its llm_config {wish}. If you trust the file, load it with trust=True (--trust).")
         return fields | {"llm_config": config}
@@ -109,8 +112,11 @@ class Reader:
         items = holder.get(str(at[-1]))
         if items is None and not required:
             return []
-        if not isinstance(items, list) or len(items) > limits.NODES:
-            self._note(at, "it is required." if items is None else f"expected a list of at most {limits.NODES:,}.")
+        if not isinstance(items, list):
+            self._note(at, "it is required." if items is None else f"expected a list, not {type(items).__name__}.")
+            return []
+        if len(items) > limits.NODES:
+            self._note(at, f"it has more than {limits.NODES:,} entries.")
             return []
         found: list[Any] = []
         for index, item in enumerate(items):

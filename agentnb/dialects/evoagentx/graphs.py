@@ -321,7 +321,8 @@ class WorkFlowGraph(Graph, Saved):
     def from_dict(cls, data: Any, *, trust: bool = False, file: Path | None = None, **given: Any) -> Self:
         """Either graph class, by `class_name`. `tools=` supplies tools, and `llm_config=` every model."""
         if not isinstance(data, Mapping):
-            raise Invalid(f"Expected an object with 'goal' and 'nodes' or 'tasks', not a {type(data).__name__}.")
+            found = "it is empty" if data is None else f"it is of type {type(data).__name__}"
+            raise Invalid(f"Expected an object with 'goal' and 'nodes' or 'tasks', but {found}.")
         if native.is_native(data):  # What `to_json` gave.
             ours: Any = WorkFlowGraph(**given)
             ours.workflow = native.parse(data, native.Origin(file and file.absolute().parent, trust, load_workflow))

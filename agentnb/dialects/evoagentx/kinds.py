@@ -18,7 +18,7 @@ from agentnb.engine.context import Context
 from agentnb.models.model import Model
 from agentnb.spec.errors import NodeError, listing
 from agentnb.spec.node import ITEM, Node, Read
-from agentnb.spec.objects import Held
+from agentnb.spec.objects import Held, code_in
 from agentnb.spec.outputs import Outputs
 from agentnb.spec.values import SKIPPED, isolate
 from agentnb.spec.workflow import Workflow
@@ -190,7 +190,7 @@ class ActionTask(Task):
     action_graph: Held
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
-        return [f"runs the Python code of {self.action_graph.name!r}"] * self.action_graph.from_file
+        return code_in(self.action_graph)
 
     async def work(self, context: Context, values: dict[str, Any]) -> dict[str, Any]:
         result = await context.blocking(self._execute, isolate(values))

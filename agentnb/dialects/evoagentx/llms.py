@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -15,6 +15,7 @@ from agentnb.models.model import Model
 from agentnb.spec.errors import listing
 from agentnb.spec.secrets import protect
 
+T = TypeVar("T")
 _SETTINGS = ("top_p", "reasoning_effort", "response_format", "prediction", "modalities", "seed", "stop")
 
 
@@ -74,9 +75,11 @@ def with_key(model: Model | None, context: Context) -> Model | None:
     return model
 
 
-def echo(config: Any, reply: str) -> None:
-    if getattr(config, "output_response", False):
+def echo(source: Any, reply: T) -> T:
+    """Print `reply` if `source`, a config or a client, has `output_response`."""
+    if getattr(source.config if isinstance(source, OpenAILLM) else source, "output_response", False):
         print(reply)
+    return reply
 
 
 class OpenAILLM:
@@ -88,10 +91,10 @@ class OpenAILLM:
 
     def generate(self, prompt: str | None = None, system_message: str | None = None, **options: Any) -> Any:
         """Also takes `messages`, `parser`, `parse_mode`, `parse_func` and `title_format`. The text is `.content`."""
-        return perform(self._work(prompt, system_message, **options), cache=False)
+        return echo(self, perform(self._work(prompt, system_message, **options), cache=False))
 
     async def async_generate(self, prompt: str | None = None, system_message: str | None = None, **options: Any) -> Any:
-        return await aperform(self._work(prompt, system_message, **options), cache=False)
+        return echo(self, await aperform(self._work(prompt, system_message, **options), cache=False))
 
     def _work(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -134,7 +135,10 @@ class LLMOutputParser(Module):
 
     @classmethod
     def get_attrs(cls) -> list[str]:
-        return [name for name in cls.model_fields if name != "content"]
+        """The outputs. `content` is one only if a subclass declares it."""
+        subclasses = cls.__mro__[: cls.__mro__.index(LLMOutputParser)]
+        declared = any("content" in inspect.get_annotations(each) for each in subclasses)
+        return [name for name in cls.model_fields if name != "content" or declared]
 
     @classmethod
     def ports(cls) -> list[Port]:
@@ -160,13 +164,15 @@ class LLMOutputParser(Module):
         return cls(**{"content": content} | {name: value for name, value in outputs.items() if value is not None})
 
     def get_structured_data(self) -> dict[str, Any]:
-        return {name: value for name, value in self.model_dump().items() if name != "content"}
+        return self.model_dump(exclude={"content"}.difference(self.get_attrs()))
 
     def to_str(self) -> str:
         return str(self)
 
     def __str__(self) -> str:
-        return self.content or json.dumps(self.get_structured_data(), indent=4, ensure_ascii=False, default=str)
+        if self.content and isinstance(self.content, str):
+            return self.content
+        return json.dumps(self.get_structured_data(), indent=4, ensure_ascii=False, default=str)
 
 
 class ActionOutput(LLMOutputParser):

@@ -33,7 +33,11 @@ def fill(prompt: str, values: Mapping[str, Any]) -> str:
     def replace(match: re.Match[str]) -> str:
         if match[1] is None:
             return match[0][0]
-        return format(values[match[1]], match[2]) if match[2] else as_text(values[match[1]])
+        value, style = values[match[1]], match[2] or ""
+        try:
+            return format(value, style) if style else as_text(value)
+        except (TypeError, ValueError):  # A list, or an optional number that is absent, has no such style.
+            return as_text(value)
 
     return re.sub(escaped if doubles else placeholder, replace, prompt)
 

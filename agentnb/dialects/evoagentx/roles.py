@@ -17,7 +17,7 @@ from agentnb.models.model import ModelField
 from agentnb.plugins.loop import converse
 from agentnb.spec.definition import Definition
 from agentnb.spec.errors import brief, listing
-from agentnb.spec.objects import Held
+from agentnb.spec.objects import Held, code_in
 from agentnb.spec.outputs import Outputs
 
 
@@ -45,6 +45,10 @@ class Role(Definition):
             raise ValueError("parse_mode is 'custom', so it needs a parse_func")
         return self
 
+    @property
+    def supplied_tools(self) -> list[Held]:
+        return [tool for each in self.tools.values() for tool in each or ()]
+
     def faults(self) -> Iterator[str]:
         if missing := [name for name, tools in self.tools.items() if tools is None]:
             yield (
@@ -53,9 +57,8 @@ class Role(Definition):
             )
 
     def wishes(self) -> Iterator[str]:
-        """What it does that an untrusted file may not. Objects that the program itself supplied are its own."""
-        held = [self.parse_func, self.output_parser, *(tool for each in self.tools.values() for tool in each or ())]
-        yield from (f"runs the Python code of {each.name!r}" for each in held if each and each.from_file)
+        """What it does that an untrusted file may not."""
+        yield from code_in(self.parse_func, self.output_parser, *self.supplied_tools)
         yield from self.model.needs_trust() if self.model else ()
 
     def messages(self, values: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -68,7 +71,7 @@ class Role(Definition):
     async def act(self, context: Context, values: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
         """The outputs, and the reply that they came from."""
         model = with_key(self.model, context)
-        tools = [operation_of(tool.value) for each in self.tools.values() for tool in each or ()]
+        tools = [operation_of(tool.value) for tool in self.supplied_tools]
         reply = (await converse(context, self.messages(values), tools, model=model, max_steps=self.max_steps)).value
         if not self.outputs:
             return {}, reply

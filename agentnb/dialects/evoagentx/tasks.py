@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import PrivateAttr, field_validator
 
 from agentnb.dialects.evoagentx.actions import ActionGraph
-from agentnb.dialects.evoagentx.agents import CustomizeAgent, agent_of, name_of, ports_of
+from agentnb.dialects.evoagentx.agents import CustomizeAgent, agent_of, check_agent, name_of, ports_of
 from agentnb.dialects.evoagentx.kinds import ActionTask, AgentTask, Task, TeamTask, safe
 from agentnb.dialects.evoagentx.modules import Invalid, Module, Parameter
 from agentnb.dialects.evoagentx.roles import Role
@@ -66,8 +66,7 @@ class WorkFlowNode(Module):
         for agent in self.agents or ():
             if isinstance(agent, Mapping) and not agent.keys() >= {"name", "description"}:
                 raise Invalid(f"Each agent of {self.name!r} that is a dict needs a name and a description.")
-            if not isinstance(agent, str | Mapping | CustomizeAgent):
-                raise Invalid(f"An agent is a name, a dict or a CustomizeAgent, not a {type(agent).__name__}.")
+            check_agent(agent)
         if self.action_graph:
             parameters = inspect.signature(self.action_graph.entry_point()).parameters.values()
             needed = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]

@@ -121,7 +121,7 @@ class WorkFlow:
     def _result(self, run: Run, inputs: Mapping[str, Any] | None) -> WorkflowResult:
         self.environment = self._environment(run, inputs or {})
         for call in run._record.calls:
-            echo(getattr(self.llm, "config", self.llm), call.reply)
+            echo(self.llm, call.reply)
         if run.status is not RunStatus.COMPLETED:
             status = "paused" if run.status is RunStatus.PAUSED else "failed"
             reason = run.reason or f"The run was {run.status}."

@@ -29,7 +29,7 @@ from agentnb.spec.codec import digest_text
 from agentnb.spec.definition import Export
 from agentnb.spec.errors import NodeError, brief, listing
 from agentnb.spec.node import Container, Node, Read
-from agentnb.spec.objects import Held
+from agentnb.spec.objects import Held, code_in
 from agentnb.spec.values import SKIPPED, isolate
 from agentnb.spec.workflow import Workflow
 
@@ -84,9 +84,10 @@ class Step(Node):
     async def run(self, context: Context) -> dict[str, Any]:
         state, path, answer = self._arrival(context.values)
         if len(path) >= self.max_iterations:
+            advice = "Give the loop a way out, or raise" if (self.id or self.name) in path else "Raise"
             raise NodeError(
-                f"The graph exceeded max iterations ({self.max_iterations}), going round {' → '.join(path[-6:])}. "
-                "Give the loop a way out, or raise max_iterations."
+                f"The graph exceeded max iterations ({self.max_iterations}), after {' → '.join(path[-6:])}. "
+                f"{advice} max_iterations."
             )
         outputs = await self.work(context, self._inputs(state))
         gives = self.gives or {name: name for name in outputs if name in self.default_outputs}
@@ -119,10 +120,6 @@ class Step(Node):
         return target
 
 
-def _code_in(*held: Held | None) -> list[str]:
-    return [f"runs the Python code of {each.name!r}" for each in held if each and each.from_file]
-
-
 class ModelStep(Step):
     """A fresh conversation with one agent, whose model is `model` or the program's own `code`."""
 
@@ -144,7 +141,7 @@ class ModelStep(Step):
         return False if self.code else self.model
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
-        return [*_code_in(self.code, *self.tools), *(self.model.needs_trust() if self.model else ())]
+        return [*code_in(self.code, *self.tools), *(self.model.needs_trust() if self.model else ())]
 
     async def work(self, context: Context, inputs: dict[str, Any]) -> dict[str, Any]:
         prompt = inputs.get("prompt") or inputs.get("input") or inputs.get("text") or inputs
@@ -179,7 +176,7 @@ class ToolStep(Step):
         return "result", "output"
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
-        return _code_in(self.tool)
+        return code_in(self.tool)
 
     async def work(self, context: Context, inputs: dict[str, Any]) -> dict[str, Any]:
         tool = object_of(self.tool, context) if self.tool else EchoTool()
@@ -200,7 +197,7 @@ class ConditionStep(Step):
         return "selected_edge", "condition_result"
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
-        return _code_in(self.condition)
+        return code_in(self.condition)
 
     async def work(self, context: Context, inputs: dict[str, Any]) -> dict[str, Any]:
         decision = await context.blocking(object_of(self.condition, context), inputs)

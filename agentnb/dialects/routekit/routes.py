@@ -12,8 +12,9 @@ from agentnb.spec.definition import Definition
 from agentnb.spec.errors import GraphError, NodeError, brief, listing
 from agentnb.spec.templates import expression
 
-_OPERATOR = re.compile(r"[<>=|]|\w[(\[]| is (not )?(defined|none)")
-_HELPERS = {"len": len, "int": int, "float": float, "str": str}
+_OPERATOR = re.compile(r"[<>=|]|\w[(\[]|\bstate\.\w| is (not )?(defined|none)")
+_PYTHONS_IS = re.compile(r"""'[^']*'|"[^"]*"|(\bis\s+(?:not\s+)?(?:None|True|False)\b)""")
+_HELPERS = {each.__name__: each for each in (len, int, float, str, bool, abs, min, max, sum, any, all)}
 
 
 class Route(Definition):
@@ -44,14 +45,14 @@ def by_state(routes: Sequence[Route], output: Any, state: Mapping[str, Any]) -> 
 def _holds(condition: str, output: Any, state: Mapping[str, Any]) -> bool:
     if _label(condition) == _label(output):
         return True
-    values = {**_HELPERS, "state": dict(state), **state}
+    source = _PYTHONS_IS.sub(lambda found: found[0].lower() if found[1] else found[0], condition)
     try:
-        test = expression(condition)
+        test = expression(source)
         # Words that name nothing in the state, such as "not ok", are a label that did not match.
-        if _OPERATOR.search(condition) or (test.names and values.keys() >= set(test.names)):
-            return test.holds(values)
+        if _OPERATOR.search(source) or (test.names and state.keys() >= set(test.names)):
+            return test.holds({**_HELPERS, "state": dict(state), **state})
     except (GraphError, NodeError) as error:
-        if _OPERATOR.search(condition) or isinstance(error, NodeError):
+        if _OPERATOR.search(source) or isinstance(error, NodeError):
             raise NodeError(f"In the condition {condition!r}: {error}") from None
     return False
 

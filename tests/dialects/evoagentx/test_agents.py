@@ -205,3 +205,28 @@ def test_the_manager_skips_known_names_and_refuses_unknown_ones():
     with pytest.raises(ValueError, match="'one', 'two'"):
         manager.add_agents([task("c", tool_names=["one"]), task("d", tool_names=["two"])])
     assert not manager.has_agent("c")
+
+
+def test_an_output_may_be_called_content(server):
+    class Post(ActionOutput):
+        content: str = Field(description="The post")
+
+    server.replies("## Thought\nhm\n## content\na, b")
+    assert agent("", "content")().content.get_structured_data() == {"content": "a, b"}
+    assert agent("", "content:list")().content.content == ["a", "b"]
+    assert Post.parse("## content\nHello", "title").get_structured_data() == {"content": "Hello"}
+
+
+@pytest.mark.parametrize(("value", "sent"), [(0.125, "0.1"), (None, ""), ("high", "high")])
+def test_a_style_that_does_not_fit_the_value_is_left_out(server, value, sent):
+    agent("x", prompt="<{x:.1f}>")(inputs={"x": value})
+    assert server.prompts == [f"<{sent}>"]
+
+
+def test_output_response_prints_every_reply(server, capsys):
+    server.replies("one", "two", "three")
+    llm = OpenAILLM(config().model_copy(update={"output_response": True}))
+    llm.generate("a")
+    asyncio.run(llm.async_generate("b"))
+    asyncio.run(CustomizeAgent(name="a", description="", prompt="c", llm=llm).async_execute())
+    assert capsys.readouterr().out.split() == ["one", "two", "three"]

@@ -154,7 +154,7 @@ def test_a_file_cannot_bring_code(field):
         (lambda d: agent(d).update(prompt="none"), r"agents\[0\]: .*leaves out its input 'x'"),
         (lambda d: agent(d).update(parse_mode="yaml"), r"agents\[0\]: .*parse_mode"),
         (lambda d: agent(d).update(parse_func="os.system"), r"agents\[0\]: .*not registered"),
-        (lambda d: agent(d).update(llm_config={"temperature": 1}), r"agents\[0\].*model: it is required"),
+        (lambda d: agent(d).update(llm_config={"temperature": 1}), r"agents\[0\]: llm_config.model: it is required"),
         (lambda d: d["nodes"][0].update(action_graph={"class_name": "Mine"}), r"nodes\[0\].*called 'Mine'"),
     ],
 )

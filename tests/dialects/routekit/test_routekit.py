@@ -169,6 +169,15 @@ def test_an_agent_with_a_graph_policy_uses_the_runtime_it_was_given():
         ("'Y' in output and len(output) < 9", True),
         ("state['score'] == 7", True),
         ("state.get('absent') is none", True),
+        ("state.get('absent') is None", True),
+        ("score is not None", True),
+        ("urgent is True", True),
+        ("urgent is False", False),
+        ("'is None' | lower != 'is None'", True),
+        ("state.urgent", True),
+        ("max(score, 2) == 7", True),
+        ("float", False),
+        ("state", False),
     ],
 )
 def test_an_edges_condition_is_a_label_or_an_expression(condition, taken):
