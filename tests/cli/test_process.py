@@ -45,11 +45,11 @@ def test_ctrl_c_keeps_the_run_resumable(server):
     process = start("run", "flow.json")
     until(lambda: len(server.requests) == 3)
     process.send_signal(signal.SIGINT)
-    out, err = process.communicate()
-    release.set()
-    assert (process.returncode, out) == (130, b"") and b"Traceback" not in err
-    out, _ = start(*err.decode().splitlines()[-1].split()[1:], "--json").communicate()
-    assert (json.loads(out), server.prompts) == ({"said": [*"0123"]}, [*"01223"])
+    advice = next(line for line in process.stderr if b"agentnb resume" in line)
+    release.set()  # The call in flight is being paid for, so the process waits to store its reply.
+    assert (process.communicate(), process.returncode) == ((b"", b""), 130)
+    out, _ = start(*advice.decode().split()[1:], "--json").communicate()
+    assert (json.loads(out), server.prompts) == ({"said": [*"0123"]}, [*"0123"])
 
 
 def test_python_nodes_can_run_on_a_cluster():
