@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from agentnb import LLM, AgentnbWarning, Approval, Graph, GraphError, Python, RunFailed, Subgraph, Template
+from agentnb import LLM, SQL, AgentnbWarning, Approval, Graph, GraphError, Python, RunFailed, Subgraph, Template, load
 
 SALES = pd.DataFrame({"region": ["N", "S", "N"], "n": [1, 5, 9]})
 
@@ -135,3 +135,22 @@ def test_an_input_that_was_not_stored_can_be_given_again():
         graph.last_run.resume()
     graph.variables["share"] = "a third"
     assert graph.last_run.resume().wait()["out"] == "a third"
+
+
+def test_a_doubt_about_a_file_is_raised_at_the_users_line():
+    Path("sizes.csv").write_bytes("name\nGröße\n".encode("cp1252"))
+    graph = Graph().add(SQL(name="sizes", query="select * from 'sizes.csv'"))
+    with pytest.warns(AgentnbWarning, match="not Unicode") as caught:
+        graph.run()
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+REGIONS = SALES.region.unique()
+
+
+def test_a_function_that_uses_unique_values_is_exported():
+    def regions():
+        return [region.lower() for region in REGIONS]
+
+    Graph().add(regions).save("regions.json")
+    assert load("regions.json", trust=True).run()["regions"] == ["n", "s"]

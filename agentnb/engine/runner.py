@@ -17,7 +17,7 @@ from agentnb.engine.frame import Frame, published
 from agentnb.engine.items import assemble
 from agentnb.engine.locating import Position
 from agentnb.engine.options import Options
-from agentnb.spec.errors import GraphError, NodeError, StoreError
+from agentnb.spec.errors import GraphError, NodeError, StoreError, warning_to
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import SETTLED, Address, Lost, NodeStatus, Put, Record, Result, RunStatus
 from agentnb.spec.values import isolate
@@ -99,6 +99,7 @@ class Runner:
 
     async def _supervise(self) -> None:
         record = self.record
+        warning_to.set(record.warn)
         while True:
             drive = self._drive
             assert drive is not None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -73,8 +74,14 @@ class AgentnbWarning(UserWarning):
     """Something that the user should know, and that does not stop the work."""
 
 
+warning_to: ContextVar[Callable[[str], None] | None] = ContextVar("warning_to", default=None)
+"""Set within a run, whose threads have no line of the user's. The run keeps its warnings for whoever waits for it."""
+
+
 def warn(message: str) -> None:
     """Warn at the user's own line, however many of our calls lie between."""
+    if keep := warning_to.get():
+        return keep(message)
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "agentnb":
         frame, level = frame.f_back, level + 1

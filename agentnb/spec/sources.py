@@ -188,6 +188,8 @@ class Carrier:
             made = repr(value)
         elif is_instance(value, "pandas", "Index"):
             return self._using("pandas", self._index(value))
+        elif is_instance(value, "pandas.api.extensions", "ExtensionArray"):  # What `unique` gives.
+            return self._using("pandas", self._array(value))
         else:
             raise TypeError
         return self._using("pandas", f"pandas.{made}")
