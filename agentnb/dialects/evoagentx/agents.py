@@ -17,7 +17,7 @@ from agentnb.dialects.evoagentx.prompts import PromptTemplate, mentions
 from agentnb.dialects.evoagentx.roles import Role
 from agentnb.dialects.evoagentx.tools import Toolbox, toolbox
 from agentnb.engine.context import Context
-from agentnb.spec.errors import listing, suggest
+from agentnb.spec.errors import brief, listing, suggest
 
 if TYPE_CHECKING:
     from agentnb.dialects.evoagentx.graphs import WorkFlowGraph
@@ -129,10 +129,11 @@ class CustomizeAgent(Module):
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, **options: Any) -> Message:
         """Ask the model afresh. The result may also be awaited."""
-        return echo(self.llm_config or self.llm, perform(self._work(inputs or {}), cache=False))
+        message: Message = perform(self._work(checked_inputs(inputs)), cache=False)
+        return echo(self.llm_config or self.llm, message)
 
     async def async_execute(self, inputs: Mapping[str, Any] | None = None, **options: Any) -> Message:
-        return echo(self.llm_config or self.llm, await aperform(self._work(inputs or {}), cache=False))
+        return echo(self.llm_config or self.llm, await aperform(self._work(checked_inputs(inputs)), cache=False))
 
     def _work(self, inputs: Mapping[str, Any]) -> Work[Message]:
         role = self.to_role()
@@ -162,6 +163,12 @@ class CustomizeAgent(Module):
 
     def get_config(self) -> dict[str, Any]:
         return self.to_dict(["llm_config"])
+
+
+def checked_inputs(inputs: Any) -> Mapping[str, Any]:
+    if not isinstance(inputs, Mapping | None):
+        raise Invalid(f"inputs is a dict, such as {{'topic': ...}}, not {brief(repr(inputs), 40)}.")
+    return inputs or {}
 
 
 def check_agent(agent: Any) -> None:

@@ -178,6 +178,11 @@ class LLMOutputParser(Module):
 class ActionOutput(LLMOutputParser):
     """The base of an agent's `output_parser`."""
 
+    def __getattribute__(self, name: str) -> Any:
+        # An output called `schema` or `json` comes before pydantic's method of that name.
+        outputs = None if name.startswith("_") else self.__pydantic_extra__
+        return outputs[name] if outputs and name in outputs else super().__getattribute__(name)
+
 
 def _type_name(annotation: Any) -> str:
     options = [each for each in get_args(annotation) if each is not type(None)]

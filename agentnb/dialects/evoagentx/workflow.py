@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentnb.dialects.evoagentx.agents import AgentManager
+from agentnb.dialects.evoagentx.agents import AgentManager, checked_inputs
 from agentnb.dialects.evoagentx.graphs import GOAL, WorkFlowGraph
 from agentnb.dialects.evoagentx.kinds import NEXT, Task, safe
 from agentnb.dialects.evoagentx.llms import OpenAILLM, echo, model_of
@@ -113,7 +113,7 @@ class WorkFlow:
         self.environment = Environment()
         self._bind()
         variables = self.graph.workflow.variables
-        given = {safe(name): value for name, value in (inputs or {}).items()}
+        given = {safe(name): value for name, value in checked_inputs(inputs).items()}
         read = {name: value for name, value in given.items() if name in self.graph.plan.inputs or name in variables}
         # Passed, so that a notebook's own `goal` causes no warning.
         return {GOAL: variables[GOAL].default} | read if GOAL in variables and not variables[GOAL].required else read
@@ -139,8 +139,10 @@ class WorkFlow:
         for name, result in sorted(done, key=lambda each: each[1].started):
             if result.status is NodeStatus.COMPLETED:
                 found.task_execution_history.append(self.graph._shown(name))
-                is_task = isinstance(nodes[name], Task) and isinstance(result.value, dict)
-                found.execution_data |= isolate(without(result.value, [NEXT]) if is_task else {name: result.value})
+                outputs = {name: result.value}
+                if isinstance(node := nodes[name], Task) and isinstance(result.value, dict):
+                    outputs = without(result.value, [NEXT] if node.next_tasks else [])
+                found.execution_data |= isolate(outputs)
         return found
 
     def _summary_prompt(self, result: WorkflowResult) -> str:

@@ -194,6 +194,8 @@ class Translator:
     def _loop(self, entry: Entry, scope: Scope, document: Entry) -> dict[str, Any]:
         if isinstance(values := entry.need("values"), list):
             source = _literal(values)
+        elif isinstance(values, int | float):
+            raise entry.error("values", f"expected a list, not {values}. To count, write range({values}).")
         else:
             source = entry.text("values").strip()
             source = lone(source) or source

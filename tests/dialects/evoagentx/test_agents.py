@@ -230,3 +230,15 @@ def test_output_response_prints_every_reply(server, capsys):
     asyncio.run(llm.async_generate("b"))
     asyncio.run(CustomizeAgent(name="a", description="", prompt="c", llm=llm).async_execute())
     assert capsys.readouterr().out.split() == ["one", "two", "three"]
+
+
+def test_an_output_may_share_its_name_with_a_method(server):
+    server.replies("## schema\none\n## json\ntwo")
+    content = agent("", "schema json")().content
+    assert (content.schema, content.json) == ("one", "two")
+    assert content.get_structured_data() == {"schema": "one", "json": "two"}
+
+
+def test_inputs_that_are_no_dict_are_refused():
+    with pytest.raises(ValueError, match=r"inputs is a dict.*not 'tides'"):
+        agent("x")("tides")

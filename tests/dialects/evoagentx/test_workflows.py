@@ -384,3 +384,11 @@ def test_one_task_can_send_the_work_back_to_either_of_two(server):
     workflow = flow(*nodes)
     workflow.execute()
     assert " ".join(workflow.environment.task_execution_history) == "plan write judge write judge plan write judge"
+
+
+def test_an_output_called_next_task_is_data_outside_a_cycle(server):
+    server.replies("rest")
+    workflow = WorkFlow(graph=WorkFlowGraph(goal="g", nodes=[node("plan", "goal", "next_task")]))
+    workflow.execute()
+    assert workflow.environment.execution_data["next_task"] == "rest"
+    assert "inputs is a dict" in workflow.execute("rest").error_msg

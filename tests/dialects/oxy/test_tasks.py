@@ -367,3 +367,10 @@ def test_an_untrusted_draft_can_only_read(project):
     """
     with pytest.raises(RunFailed, match="Only SELECT"):
         project.load(text, trust=False).run()
+
+
+def test_a_number_as_a_loops_values_is_refused_when_loading(project):
+    loop = "tasks: [{name: l, type: loop_sequential, values: %s, tasks: [{name: f, type: formatter, template: x}]}]"
+    with pytest.raises(agentnb.GraphError, match=r"line 1, tasks\[0\].values: .*write range\(3\)"):
+        project.load(loop % 3)
+    assert len(project.run(loop % "range(3)")["l"]) == 3
