@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the Python for a new .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 
 .PHONY: lab test quick lint bench
@@ -9,10 +10,10 @@ lab: .venv/installed-all  ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab notebooks/01_quickstart.ipynb $(ARGS)
 
 test: lint  ## Everything that CI checks
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: .venv/installed-dev  ## The tests that need no browser, model or server program
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
@@ -22,9 +22,9 @@ from agentnb.nodes.python import Python
 from agentnb.progress import wait_with_progress
 from agentnb.run import Run
 from agentnb.spec.errors import GraphError, UnknownName, suggest
+from agentnb.spec.members import Nodes, Variables, declared_variables
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
-from agentnb.spec.variables import Variable
 from agentnb.spec.workflow import Edge, Resource, Workflow
 
 if TYPE_CHECKING:
@@ -53,32 +53,6 @@ def _load_version(path: Path, trust: bool, version: int | None) -> Workflow:
     return workflow
 
 
-class Nodes:
-    """A graph's nodes in the order they were declared, indexed by name or position."""
-
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self._nodes = nodes
-
-    def __iter__(self) -> Iterator[Node]:
-        return iter(self._nodes.values())
-
-    def __len__(self) -> int:
-        return len(self._nodes)
-
-    def __contains__(self, node: object) -> bool:
-        return getattr(node, "name", node) in self._nodes
-
-    def __getitem__(self, key: str | int) -> Node:
-        if not isinstance(key, str):
-            return list(self)[key]
-        if key not in self._nodes:
-            raise UnknownName(f"There is no node {key!r}.{suggest(key, self._nodes)}")
-        return self._nodes[key]
-
-    def __repr__(self) -> str:
-        return f"<Nodes: {', '.join(self._nodes)}>"
-
-
 class Graph:
     """A workflow: nodes, and the edges that their names imply. It says what to do; a `Run` records what happened."""
 
@@ -95,7 +69,7 @@ class Graph:
         self._plan: Plan | None = None
         self._last_run: Run | None = None
         self._watchers: list[Callable[[], None]] = []
-        self._edit(variables=_declared(variables or {}), model=_checked_model(model))
+        self._edit(variables=declared_variables(variables or {}), model=_checked_model(model))
 
     @classmethod
     def of(cls, workflow: Workflow) -> Graph:
@@ -153,11 +127,11 @@ class Graph:
     @property
     def variables(self) -> dict[str, Any]:
         """By name: a default, or a JSON Schema. Change an entry, or assign a new dict."""
-        return _Variables(self)
+        return Variables(self.workflow.variables, lambda changed: self._edit(variables=declared_variables(changed)))
 
     @variables.setter
     def variables(self, variables: Mapping[str, Any]) -> None:
-        self._edit(variables=_declared(variables))
+        self._edit(variables=declared_variables(variables))
 
     def add(self, *things: Node | Resource | Callable[..., Any]) -> Self:
         """Add nodes, agents or plain functions. A name that is already there is replaced."""
@@ -465,38 +439,9 @@ class Graph:
         return pins(self, node)
 
 
-class _Variables(dict[str, Any]):
-    """A graph's variables as a dict whose changes reach the graph."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__({name: variable.declared for name, variable in graph.workflow.variables.items()})
-        self._graph = graph
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self.update({name: value})
-
-    def __delitem__(self, name: str) -> None:
-        super().__delitem__(name)
-        self._graph.variables = self
-
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        super().update(*args, **kwargs)
-        self._graph.variables = self
-
-
 def _run_of(runner: Runner) -> Run:
     """A run of a variant, with a graph of its own."""
     return Run(runner, Graph.of(runner.plan.workflow))
-
-
-def _declared(variables: Mapping[str, Any]) -> dict[str, Variable]:
-    found = {}
-    for name, declared in variables.items():
-        try:
-            found[name] = Variable.of(declared)
-        except GraphError as error:
-            raise GraphError(f"The variable {name!r} is {error}") from None
-    return found
 
 
 def _checked_model(model: Any) -> Model | None:

@@ -3,6 +3,11 @@ import pytest
 from tests.support.server import ScriptedServer
 
 
+def pytest_collection_modifyitems(items):
+    """The notebooks take longest, so one worker starts on them while the other does the rest."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     """Each test has a folder and a store of its own, and no way to a real service."""

@@ -174,3 +174,11 @@ def test_a_forked_process_gets_an_error_rather_than_a_hang():
         finally:
             os._exit(7 if "'spawn'" in str(sys.exception()) else 1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_changes_to_the_variables_reach_the_graph():
+    graph = Graph(variables={"a": 1, "b": 2})
+    graph.variables["c"] = 3
+    graph.variables.update(a=0)
+    assert graph.variables.pop("b") == 2
+    assert graph.variables == {"a": 0, "c": 3}

@@ -17,9 +17,10 @@ from agentnb.dialects.evoagentx.modules import FilePath, Invalid, Parameter, Sav
 from agentnb.dialects.evoagentx.tasks import WorkFlowEdge, WorkFlowNode
 from agentnb.dialects.evoagentx.tools import toolbox
 from agentnb.formats import native
-from agentnb.graph import Graph, Nodes, load_workflow
+from agentnb.graph import Graph, load_workflow
 from agentnb.run import Run
 from agentnb.spec.errors import listing, suggest
+from agentnb.spec.members import Nodes
 from agentnb.spec.node import Node
 from agentnb.spec.record import SETTLED, NodeStatus
 from agentnb.spec.variables import Variable
