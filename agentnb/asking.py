@@ -13,7 +13,7 @@ from agentnb.engine.context import Context, current
 from agentnb.graph import Graph
 from agentnb.models.model import Model
 from agentnb.run import Run
-from agentnb.spec.errors import GraphError, NodeError, RunFailed
+from agentnb.spec.errors import GraphError, NodeError, RunFailed, a_kind
 from agentnb.spec.outputs import Outputs
 
 T = TypeVar("T")
@@ -29,9 +29,9 @@ def ask(prompt: str, *, system: str | None = None, model: Model | str | None = N
     Elsewhere it is a run of its own, of the graph `ask`.
     """
     if not isinstance(prompt, str):
-        raise GraphError(f"A prompt is text, not a {type(prompt).__name__}.")
+        raise GraphError(f"A prompt is text, not {a_kind(prompt)}.")
     if not isinstance(model, Model | str | None):
-        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
+        raise GraphError(f"A model is a name or a Model, not {a_kind(model)}.")
     shape = None if outputs is None else _outputs_from_text(outputs) if isinstance(outputs, str) else Outputs(outputs)
     instructions = "\n\n".join(filter(None, [system, shape.instruction if shape else None]))
     messages = [{"role": "system", "content": instructions}] if instructions else []

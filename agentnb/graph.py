@@ -21,7 +21,7 @@ from agentnb.models.model import Model, as_model
 from agentnb.nodes.python import Python
 from agentnb.progress import wait_with_progress
 from agentnb.run import Run
-from agentnb.spec.errors import GraphError, UnknownName, suggest
+from agentnb.spec.errors import GraphError, UnknownName, a_kind, suggest
 from agentnb.spec.members import Nodes, Variables, declared_variables
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
@@ -142,7 +142,7 @@ class Graph:
         for given in (*brought, *things):
             thing = Python(function=given) if callable(given) and not isinstance(given, type) else given
             if not isinstance(thing, Node | Resource):
-                raise GraphError(f"A graph holds nodes and agents, not a {type(thing).__name__}.")
+                raise GraphError(f"A graph holds nodes and agents, not {a_kind(thing)}.")
             section = "nodes" if isinstance(thing, Node) else thing.section
             changes.setdefault(section, dict(getattr(workflow, section)))[thing.name] = thing
             untrusted.discard(thing.name if section == "nodes" else f"{section}.{thing.name}")
@@ -446,7 +446,7 @@ def _run_of(runner: Runner) -> Run:
 
 def _checked_model(model: Any) -> Model | None:
     if model is not None and not isinstance(model, Model | str):
-        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
+        raise GraphError(f"A model is a name or a Model, not {a_kind(model)}.")
     checked: Model | None = as_model(model)
     return checked
 

@@ -21,7 +21,7 @@ from agentnb.formats.exporting import to_definition
 from agentnb.models.model import DEMO_NOTICE
 from agentnb.spec import errors, validation
 from agentnb.spec.codec import Unstorable, digest
-from agentnb.spec.errors import GraphError, require
+from agentnb.spec.errors import GraphError, a_kind, require
 from agentnb.spec.plan import Plan
 from agentnb.spec.record import Lost, Record
 from agentnb.spec.secrets import is_secret_name, protect, protect_environment
@@ -47,7 +47,7 @@ def notebook_inputs(plan: Plan) -> dict[str, Any]:
 def gather_inputs(plan: Plan, given: Mapping[str, Any] | None, warn: bool = True) -> dict[str, Any]:
     """Inputs from the call, else from `variables`, else from the notebook."""
     if given is not None and not isinstance(given, Mapping):
-        raise GraphError(f"The inputs are a dict by name, such as {{'n': 5}}, not a {type(given).__name__}.")
+        raise GraphError(f"The inputs are a dict by name, such as {{'n': 5}}, not {a_kind(given)}.")
     inputs = with_defaults(plan, notebook_inputs(plan) | dict(given or {}))
     for name, value in notebook.variables(plan.workflow.variables.keys() - (given or {}).keys()).items():
         if warn and name in inputs and not same(value, inputs[name]):

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from agentnb.formats import native
-from agentnb.formats.documents import read_document
 from agentnb.graph import Graph, load_workflow
 from agentnb.spec.errors import GraphError, suggest
+from agentnb.tables.documents import read_document
 
 Tools = Mapping[str, Sequence[Callable[..., Any]]]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from agentnb.engine.budget import Budget
 from agentnb.formats.arguments import read_input
-from agentnb.formats.documents import read_document, read_text
 from agentnb.graph import Graph
 from agentnb.spec.errors import GraphError, NodeError, brief, suggest
+from agentnb.tables.documents import read_document, read_text
 from agentnb.tables.reading import SUFFIXES, read_table, split_options
 from agentnb.tables.writing import check_suffix
 

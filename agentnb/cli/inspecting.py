@@ -8,12 +8,12 @@ from typing import Any
 
 from agentnb import launch
 from agentnb.cli.terminal import columns
-from agentnb.formats.documents import read_document
 from agentnb.graph import Graph
 from agentnb.spec import validation
 from agentnb.spec.errors import GraphError, listing
 from agentnb.spec.plan import Plan
 from agentnb.spec.variables import Variable
+from agentnb.tables.documents import read_document
 from agentnb.views.markup import count
 
 

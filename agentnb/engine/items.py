@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from agentnb.spec.errors import NodeError, brief, suggest
+from agentnb.spec.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.record import NodeStatus, Rows
 from agentnb.spec.templates import expression
@@ -43,7 +43,7 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -
         given = []
     if not isinstance(given, list | tuple | range):
         raise NodeError(
-            f"for_each needs a list or a table, and {node.for_each!r} is a {type(given).__name__}: "
+            f"for_each needs a list or a table, and {node.for_each!r} is {a_kind(given)}: "
             f"{brief(repr(given), 60)}.{_advice(given)}"
         )
     listed = list(given[:sample])
@@ -64,7 +64,7 @@ def _advice(given: Any) -> str:
 
 def _groups(node: Node, table: Any, sample: int | None) -> Items:
     if not is_table(table):
-        raise NodeError(f"group_by needs a table, and {node.for_each!r} is a {type(table).__name__}.")
+        raise NodeError(f"group_by needs a table, and {node.for_each!r} is {a_kind(table)}.")
     columns, flat = list(node.group_by), with_named_index(table)
     for column in columns:
         if column not in flat.columns:

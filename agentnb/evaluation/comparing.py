@@ -16,7 +16,7 @@ from agentnb.evaluation.pairing import pair
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.models.model import Model
 from agentnb.spec.definition import Export
-from agentnb.spec.errors import GraphError
+from agentnb.spec.errors import GraphError, a_kind
 from agentnb.spec.plan import reachable
 from agentnb.spec.record import Call, NodeStatus
 from agentnb.spec.values import table_of
@@ -47,7 +47,7 @@ def compare(
     """
     for run in (before, after):
         if not hasattr(run, "_record"):
-            raise GraphError(f"compare takes two runs, not a {type(run).__name__}. For an id, use graph.open_run(id).")
+            raise GraphError(f"compare takes two runs, not {a_kind(run)}. For an id, use graph.open_run(id).")
     if before.id == after.id:
         raise GraphError("Both are the same run: resume() changes a run in place. After an edit, call graph.run().")
     comparison = Comparison(before, after, node, Scoring(expected, scorer, rubric, judge), overlap)

@@ -142,7 +142,8 @@ def sweep(
         evaluation, outcome = _outcome(runner, node, scoring)
         evaluations.append(evaluation)
         rows.append(variant.labels | outcome)
-    doubts = [doubt for each in evaluations if each for doubt in each._doubts]
+    doubts = [warning for record in records for warning in record.warnings]
+    doubts += [doubt for each in evaluations if each for doubt in each._doubts]
     warn_of(doubts + [f"Variant {n} has no score. {row['error']}" for n, row in enumerate(rows) if "error" in row][:1])
     table = table_of(rows, [*keys, *["accuracy", "low", "high"] * bool(scoring)]).astype(
         {"cost": float, "seconds": float}

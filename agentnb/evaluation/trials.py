@@ -10,7 +10,7 @@ from agentnb.engine.options import Options
 from agentnb.engine.runner import Runner
 from agentnb.models.model import Model, as_model
 from agentnb.progress import wait_with_progress
-from agentnb.spec.errors import GraphError
+from agentnb.spec.errors import GraphError, a_kind
 from agentnb.spec.node import Container
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
@@ -30,7 +30,7 @@ def without_saving(plan: Plan) -> Workflow:
 
 def checked_model(model: Any) -> Model | None:
     if model is not None and not isinstance(model, Model | str):
-        raise GraphError(f"A model is a name or a Model, not a {type(model).__name__}.")
+        raise GraphError(f"A model is a name or a Model, not {a_kind(model)}.")
     checked: Model | None = as_model(model)
     return checked
 

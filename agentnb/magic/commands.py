@@ -16,7 +16,7 @@ from agentnb.magic.session import Session, warn_again
 from agentnb.magic.vocabulary import COMMANDS, graph_variable, help_on, own_kinds, usage
 from agentnb.models.model import Model
 from agentnb.run import Run
-from agentnb.spec.errors import GraphError, suggest
+from agentnb.spec.errors import GraphError, a_kind, suggest
 from agentnb.spec.tags import Tag
 from agentnb.spec.workflow import Workflow
 from agentnb.widgets.live import show
@@ -84,7 +84,7 @@ class _Call:
         elif self.options:
             raise GraphError(f"{flag_of(next(iter(self.options)))} goes with `set model`, not with `set {what}`.")
         elif what != "model" and not isinstance(given, str):
-            raise GraphError(f"The {what} is text, not a {type(given).__name__}.")
+            raise GraphError(f"The {what} is text, not {a_kind(given)}.")
         with self.session.editing(self.variable) as graph:
             setattr(graph, what, given)
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import BaseModel
 
 from agentnb.formats.arguments import REFERENCE, json_or_text
-from agentnb.formats.documents import parse_document
 from agentnb.magic.line import QUOTED, Line, Value, straightened, unquoted
 from agentnb.spec.errors import GraphError, brief, suggest
+from agentnb.tables.documents import parse_document
 
 LookUp = Callable[[str], Any]
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from agentnb.spec.errors import AgentnbWarning, GraphError, Interrupted, brief_warnings, suggest
+from agentnb.spec.errors import AgentnbWarning, GraphError, Interrupted, a_kind, brief_warnings, suggest
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
@@ -60,7 +60,7 @@ class Session:
         value = self.shell.user_ns[name]
         for attribute in attributes:
             if not hasattr(value, attribute):
-                raise GraphError(f"@{dotted}: a {type(value).__name__} has no attribute {attribute!r}.")
+                raise GraphError(f"@{dotted}: {a_kind(value)} has no attribute {attribute!r}.")
             value = getattr(value, attribute)
         return value
 

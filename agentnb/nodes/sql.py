@@ -15,7 +15,7 @@ from agentnb.engine.context import Context, file_stamp
 from agentnb.engine.drive import Drive
 from agentnb.spec import limits
 from agentnb.spec.codec import digest_text
-from agentnb.spec.errors import FatalError, GraphError, NodeError, brief
+from agentnb.spec.errors import FatalError, GraphError, NodeError, a_kind, brief
 from agentnb.spec.node import Node, Read
 from agentnb.spec.values import SKIPPED, as_table, is_table
 from agentnb.spec.workflow import Workflow
@@ -123,7 +123,7 @@ class SQL(Node):
 
     def checked(self, value: Any) -> Any:
         if not is_table(value) and not isinstance(value, list):
-            raise ValueError(f"it gives a table, not a {type(value).__name__}.")
+            raise ValueError(f"it gives a table, not {a_kind(value)}.")
         return as_table(value)
 
     async def run(self, context: Context) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from pydantic import Field, SerializationInfo, WithJsonSchema, field_serializer,
 from agentnb.engine.context import Context
 from agentnb.spec import codec
 from agentnb.spec.definition import Export
-from agentnb.spec.errors import GraphError
+from agentnb.spec.errors import GraphError, a_kind
 from agentnb.spec.node import Container, Names, Read
 from agentnb.spec.templates import fill, names_in
 from agentnb.spec.values import SKIPPED
@@ -37,7 +37,7 @@ class Subgraph(Container):
         if isinstance(graph, str | PurePath):
             return Path(str(graph).strip()).as_posix()
         if not isinstance(getattr(graph, "workflow", graph), Workflow):
-            raise ValueError(f"expected a Graph or a path, not a {type(graph).__name__}")
+            raise ValueError(f"expected a Graph or a path, not {a_kind(graph)}")
         return graph
 
     @field_validator("variables")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from agentnb.engine.context import Context
+from agentnb.spec.errors import a_kind
 from agentnb.spec.node import Node, Read, TemplateText
 from agentnb.spec.templates import template
 from agentnb.spec.workflow import Workflow
@@ -34,7 +35,7 @@ class Template(Node):
 
     def checked(self, value: object) -> str:
         if not isinstance(value, str):
-            raise ValueError(f"it gives text, not a {type(value).__name__}.")
+            raise ValueError(f"it gives text, not {a_kind(value)}.")
         return value
 
     @property

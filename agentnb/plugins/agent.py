@@ -30,7 +30,7 @@ from agentnb.plugins.plugin import Plugin, ToolNames
 from agentnb.spec.code import Code, Parameters
 from agentnb.spec.codec import digest_text
 from agentnb.spec.definition import Export
-from agentnb.spec.errors import FatalError, GraphError, listing, suggest
+from agentnb.spec.errors import FatalError, GraphError, a_kind, listing, suggest
 from agentnb.spec.node import TemplateText
 from agentnb.spec.templates import template
 from agentnb.spec.workflow import Resource, Workflow
@@ -119,9 +119,7 @@ class Agent(Resource):
         """Install a `Plugin`, or one from the marketplace by name. It replaces any other of its name."""
         made = from_marketplace(plugin, settings) if isinstance(plugin, str) else plugin
         if not isinstance(made, Plugin):
-            raise GraphError(
-                f"install takes a plugin or its name, not a {type(made).__name__}. Functions go in tools=."
-            )
+            raise GraphError(f"install takes a plugin or its name, not {a_kind(made)}. Functions go in tools=.")
         if settings and made is plugin:
             made = made.replace(**settings)
         return self._with_plugins(self.installed | {made.name: made})
@@ -245,7 +243,7 @@ def _signed(plugin: Plugin) -> str:
 
 def _check_reference(given: Any) -> Any:
     if not isinstance(given, str | Agent):
-        raise ValueError(f"expected an Agent or its name, not a {type(given).__name__}")
+        raise ValueError(f"expected an Agent or its name, not {a_kind(given)}")
     return given
 
 

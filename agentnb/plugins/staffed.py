@@ -11,7 +11,7 @@ from pydantic import Field, WithJsonSchema, field_serializer, model_validator
 from agentnb.models.model import ModelField
 from agentnb.plugins.agent import Agent, agent_in, name_of
 from agentnb.spec import codec
-from agentnb.spec.errors import GraphError, suggest
+from agentnb.spec.errors import GraphError, a_kind, suggest
 from agentnb.spec.node import Node
 from agentnb.spec.outputs import Outputs
 from agentnb.spec.workflow import Resource, Workflow
@@ -97,5 +97,5 @@ class Answering(Staffed):
         if self.shape:
             return self.shape.check(value)
         if not isinstance(value, str):
-            raise ValueError(f"it gives text, not a {type(value).__name__}.")
+            raise ValueError(f"it gives text, not {a_kind(value)}.")
         return value

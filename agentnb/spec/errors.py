@@ -118,6 +118,12 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(quoted[:most]) + more
 
 
+def a_kind(value: object) -> str:
+    """The type of `value` with its article, such as "an int"."""
+    name = type(value).__name__
+    return "None" if value is None else f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
 def brief(value: object, most: int = 120) -> str:
     """`value` on one short line, for a message."""
     text = " ".join(redact(str(value)).split())

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from agentnb.spec import codec, limits
+from agentnb.spec.errors import a_kind
 from agentnb.spec.fingerprints import is_users, outside_names
 from agentnb.spec.pieces import Piece, class_piece, function_piece, globals_of
 from agentnb.spec.secrets import is_secret_name, redact
@@ -126,7 +127,7 @@ class Carrier:
         except _TooLarge:
             self.missing.append(f"it uses {name!r}, which is too large to carry. Make it a parameter")
         except (TypeError, RecursionError):
-            self.missing.append(f"it uses {name!r}, a {type(value).__name__}. Create it inside the function")
+            self.missing.append(f"it uses {name!r}, {a_kind(value)}. Create it inside the function")
         else:
             self.blocks.append(f"{name} = {text}")
 

@@ -17,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from agentnb.spec import template_limits as bounds
-from agentnb.spec.errors import AgentnbError, GraphError, NodeError, brief, suggest
+from agentnb.spec.errors import AgentnbError, GraphError, NodeError, a_kind, brief, suggest
 from agentnb.spec.template_values import Absent, Missing, Table, as_data, printed, unwrap, wrap
 from agentnb.spec.values import Row
 
@@ -103,7 +103,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(obj, Table):
             raise NodeError(f"A table has no method {name!r} here. Use a filter on a column, such as `t.price | sum`.")
         if not _may_call(obj, name):
-            raise NodeError(f"A template cannot call {name}() on a {type(obj).__name__}. Use a Python node.")
+            raise NodeError(f"A template cannot call {name}() on {a_kind(obj)}. Use a Python node.")
         method = super().getattr(obj, name)
 
         def call(*arguments: Any, **keywords: Any) -> Any:

@@ -16,7 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentnb.spec.errors import NodeError, listing
+from agentnb.spec.errors import NodeError, a_kind, listing
 from agentnb.spec.template_values import Table
 from agentnb.spec.values import as_picture, as_table, cells, is_instance, is_missing, is_series, is_table, rows_of
 
@@ -255,7 +255,7 @@ def _parquet(value: Any) -> bytes:
 def _png(value: Any) -> bytes:
     if picture := as_picture(value):
         return picture.png
-    raise TypeError(f"the value is a {type(value).__name__}, not a matplotlib figure.")
+    raise TypeError(f"the value is {a_kind(value)}, not a matplotlib figure.")
 
 
 _FORMATS: dict[str, Callable[[Any], bytes]] = {

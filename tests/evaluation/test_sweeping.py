@@ -135,3 +135,8 @@ def test_a_misspelt_column_in_one_variant_costs_nothing(graph, tickets, server):
     with pytest.raises(GraphError, match="Did you mean 'text'"):
         graph.sweep({"triage.prompt": ["{{ item.text }}", "{{ item.txt }}"]}, {"tickets": tickets}, expected=TOPIC)
     assert not server.requests
+
+
+def test_what_a_variant_warns_of_is_heard(graph, tickets):
+    with pytest.warns(AgentnbWarning, match="its table already has"):
+        graph.sweep(PROMPTS, {"tickets": tickets.assign(topic="")}, expected=TOPIC)

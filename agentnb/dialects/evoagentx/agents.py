@@ -17,7 +17,7 @@ from agentnb.dialects.evoagentx.prompts import PromptTemplate, mentions
 from agentnb.dialects.evoagentx.roles import Role
 from agentnb.dialects.evoagentx.tools import Toolbox, toolbox
 from agentnb.engine.context import Context
-from agentnb.spec.errors import brief, listing, suggest
+from agentnb.spec.errors import a_kind, brief, listing, suggest
 
 if TYPE_CHECKING:
     from agentnb.dialects.evoagentx.graphs import WorkFlowGraph
@@ -173,7 +173,7 @@ def checked_inputs(inputs: Any) -> Mapping[str, Any]:
 
 def check_agent(agent: Any) -> None:
     if not isinstance(agent, str | Mapping | CustomizeAgent):
-        raise Invalid(f"An agent is a name, a dict or a CustomizeAgent, not a {type(agent).__name__}.")
+        raise Invalid(f"An agent is a name, a dict or a CustomizeAgent, not {a_kind(agent)}.")
 
 
 def name_of(agent: Any) -> str:

@@ -12,10 +12,10 @@ from agentnb.dialects.evoagentx.agents import agent_of
 from agentnb.dialects.evoagentx.llms import model_of
 from agentnb.dialects.evoagentx.modules import Invalid, Parameter, is_key, path_text, reason_of, without
 from agentnb.dialects.evoagentx.tasks import WorkFlowEdge, WorkFlowNode
-from agentnb.formats.documents import line_of
 from agentnb.spec import limits
 from agentnb.spec.errors import GraphError, suggest
 from agentnb.spec.secrets import protect
+from agentnb.tables.documents import line_of
 
 Keys = tuple[str | int, ...]
 _MOST_PROBLEMS = 20

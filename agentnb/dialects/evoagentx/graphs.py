@@ -19,7 +19,7 @@ from agentnb.dialects.evoagentx.tools import toolbox
 from agentnb.formats import native
 from agentnb.graph import Graph, load_workflow
 from agentnb.run import Run
-from agentnb.spec.errors import listing, suggest
+from agentnb.spec.errors import a_kind, listing, suggest
 from agentnb.spec.members import Nodes
 from agentnb.spec.node import Node
 from agentnb.spec.record import SETTLED, NodeStatus
@@ -359,7 +359,7 @@ class SequentialWorkFlowGraph(WorkFlowGraph):
 
 def node_of(task: Any) -> WorkFlowNode:
     if not isinstance(task, Mapping):
-        raise Invalid(f"A task is a dict, not a {type(task).__name__}.")
+        raise Invalid(f"A task is a dict, not {a_kind(task)}.")
     given = {name: value for name, value in task.items() if value is not None}
     if absent := [name for name in ("name", "description") if name not in given]:
         raise Invalid(f"The task {given.get('name', '')!r} needs a {' and a '.join(absent)}.")

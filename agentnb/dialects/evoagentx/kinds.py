@@ -16,7 +16,7 @@ from agentnb.dialects.evoagentx.prompts import as_text
 from agentnb.dialects.evoagentx.roles import Role, extract
 from agentnb.engine.context import Context
 from agentnb.models.model import Model
-from agentnb.spec.errors import NodeError, listing
+from agentnb.spec.errors import NodeError, a_kind, listing
 from agentnb.spec.node import ITEM, Node, Read
 from agentnb.spec.objects import Held, code_in
 from agentnb.spec.outputs import Outputs
@@ -67,7 +67,7 @@ class Task(Node):
         if len(names) == 1 and not (isinstance(value, dict) and names[0] in value):
             value = {names[0]: value}
         if not isinstance(value, dict):
-            raise ValueError(f"it gives a dict of {listing(names)}, not a {type(value).__name__}.")
+            raise ValueError(f"it gives a dict of {listing(names)}, not {a_kind(value)}.")
         if absent := [port.name for port in self.outputs if port.required and port.name not in value]:
             raise ValueError(f"it lacks {listing(absent)}.")
         return dict.fromkeys([*names, NEXT] if self.next_tasks else names) | value
@@ -197,7 +197,7 @@ class ActionTask(Task):
         if isinstance(result, BaseModel):
             return result.get_structured_data() if isinstance(result, LLMOutputParser) else result.model_dump()
         if not isinstance(result, dict):
-            raise NodeError(f"An action graph returns a dict or an LLMOutputParser, not a {type(result).__name__}.")
+            raise NodeError(f"An action graph returns a dict or an LLMOutputParser, not {a_kind(result)}.")
         return dict(result)
 
     def _execute(self, values: dict[str, Any]) -> Any:

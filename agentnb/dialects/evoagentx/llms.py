@@ -12,7 +12,7 @@ from agentnb.dialects.evoagentx.modules import Invalid, Module, is_key, without
 from agentnb.dialects.evoagentx.parsing import TITLE_FORMAT, LLMOutputParser
 from agentnb.engine.context import Context
 from agentnb.models.model import Model
-from agentnb.spec.errors import listing
+from agentnb.spec.errors import a_kind, listing
 from agentnb.spec.secrets import protect
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ def model_of(given: Any) -> Model | None:
     if isinstance(given, OpenAILLMConfig):
         return given.to_model()
     if not isinstance(given, Model | str | None):
-        raise Invalid(f"Expected an OpenAILLMConfig, an OpenAILLM or an agentnb Model, not a {type(given).__name__}.")
+        raise Invalid(f"Expected an OpenAILLMConfig, an OpenAILLM or an agentnb Model, not {a_kind(given)}.")
     return Model(given) if isinstance(given, str) else given
 
 
@@ -110,7 +110,7 @@ class OpenAILLM:
         if (prompt is None) == (messages is None):
             raise Invalid("Give either a prompt or messages.")
         if not isinstance(prompt, str | None):
-            raise Invalid(f"A prompt is text, not a {type(prompt).__name__}. For several, call generate for each.")
+            raise Invalid(f"A prompt is text, not {a_kind(prompt)}. For several, call generate for each.")
         if settings and not isinstance(self.config, OpenAILLMConfig):
             raise Invalid(f"Set {listing(settings)} on the model itself, since it is not an OpenAILLMConfig.")
         turns = [("system", system_message), ("user", prompt)]

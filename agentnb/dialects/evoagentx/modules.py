@@ -11,9 +11,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from agentnb.engine.operations import as_json
-from agentnb.formats.documents import parse_document, read_document
-from agentnb.spec.errors import GraphError, suggest
+from agentnb.spec.errors import GraphError, a_kind, suggest
 from agentnb.spec.secrets import is_secret_name, protect_environment, redact
+from agentnb.tables.documents import parse_document, read_document
 from agentnb.tables.writing import write_text
 
 FilePath = str | PathLike[str]
@@ -68,7 +68,7 @@ class Saved:
     def from_dict(cls, data: Any, **given: Any) -> Self:
         """An object of the class that `class_name` names, or else of this one."""
         if not isinstance(data, Mapping):
-            raise Invalid(f"Expected the fields of a {cls.__name__}, not a {type(data).__name__}.")
+            raise Invalid(f"Expected the fields of a {cls.__name__}, not {a_kind(data)}.")
         try:
             return cls.named(data.get("class_name") or cls.__name__).revive(without(data, ["class_name"]), **given)
         except ValidationError as error:

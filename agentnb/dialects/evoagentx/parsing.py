@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 from agentnb.dialects.evoagentx.modules import Invalid, Module
 from agentnb.dialects.evoagentx.ports import Port, fragments, unfenced
-from agentnb.spec.errors import UnknownName, listing, suggest
+from agentnb.spec.errors import UnknownName, a_kind, listing, suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
 Mode = Literal["str", "title", "json", "xml", "custom"]
@@ -26,7 +26,7 @@ def register_parse_function(function: F) -> F:
 
 def parse_function(given: Callable[..., Any] | str) -> Callable[..., Any]:
     if not isinstance(given, str) and not callable(given):
-        raise Invalid(f"parse_func is a function or a registered one's name, not a {type(given).__name__}.")
+        raise Invalid(f"parse_func is a function or a registered one's name, not {a_kind(given)}.")
     if isinstance(given, str) and given not in _registered:
         raise UnknownName(
             f"parse_func names {given!r}, which is not registered.{suggest(given, _registered)} "
@@ -82,7 +82,7 @@ def _by_function(reply: str, function: Callable[..., Any] | None) -> dict[str, A
     except Exception as error:
         raise ValueError(f"parse_func raised {type(error).__name__}: {error}") from error
     if not isinstance(found, dict):
-        raise Invalid(f"parse_func must return a dict of outputs, not a {type(found).__name__}.")
+        raise Invalid(f"parse_func must return a dict of outputs, not {a_kind(found)}.")
     return found
 
 

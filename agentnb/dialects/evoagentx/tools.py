@@ -8,6 +8,7 @@ from typing import Any
 from agentnb.dialects.evoagentx.modules import Invalid, Module
 from agentnb.engine.operations import Operation
 from agentnb.plugins.functions import from_function
+from agentnb.spec.errors import a_kind
 
 Toolbox = dict[str, list[Any]]
 
@@ -38,7 +39,7 @@ def toolbox(given: Mapping[str, Any] | Iterable[Any] | None) -> Toolbox:
     found = {name: _members(each) for name, each in given.items()}
     for name, tools in found.items():
         if wrong := [tool for tool in tools if not callable(tool)]:
-            raise Invalid(f"The tools for {name!r} must be functions, and one is a {type(wrong[0]).__name__}.")
+            raise Invalid(f"The tools for {name!r} must be functions, and one is {a_kind(wrong[0])}.")
     return found
 
 

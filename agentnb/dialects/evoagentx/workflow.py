@@ -14,7 +14,7 @@ from agentnb.dialects.evoagentx.llms import OpenAILLM, echo, model_of
 from agentnb.dialects.evoagentx.modules import Invalid, without
 from agentnb.dialects.evoagentx.prompts import as_text
 from agentnb.run import Run
-from agentnb.spec.errors import AgentnbError, GraphError, RunFailed
+from agentnb.spec.errors import AgentnbError, GraphError, RunFailed, a_kind
 from agentnb.spec.record import NodeStatus, RunStatus
 from agentnb.spec.values import isolate
 
@@ -65,7 +65,7 @@ class WorkFlow:
         **ignored: Any,
     ) -> None:
         if not isinstance(graph, WorkFlowGraph):
-            raise Invalid(f"graph is a WorkFlowGraph, not a {type(graph).__name__}. A plain Graph has its own run().")
+            raise Invalid(f"graph is a WorkFlowGraph, not {a_kind(graph)}. A plain Graph has its own run().")
         self.graph, self.llm, self.agent_manager = graph, llm, agent_manager
         self.max_execution_steps = max_execution_steps
         self.environment = Environment()

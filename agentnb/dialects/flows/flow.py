@@ -11,7 +11,7 @@ from agentnb.graph import Graph
 from agentnb.memory.collection import DEFAULT, Memory
 from agentnb.models.model import Model
 from agentnb.plugins.agent import Agent
-from agentnb.spec.errors import GraphError
+from agentnb.spec.errors import GraphError, a_kind
 from agentnb.spec.tags import Tag
 
 Tags = Mapping[str, Any] | Iterable[Tag | str] | str
@@ -70,12 +70,12 @@ class Flow(Graph):
 
 def _check_agent(agent: Any) -> None:
     if agent is not None and not isinstance(agent, Agent):
-        raise GraphError(f"A flow's agent is an Agent, such as Agent('assistant'), not a {type(agent).__name__}.")
+        raise GraphError(f"A flow's agent is an Agent, such as Agent('assistant'), not {a_kind(agent)}.")
 
 
 def _as_task(given: Any) -> Task:
     if not isinstance(given, Task | str):
-        raise GraphError(f"A task is a text or a Task, not a {type(given).__name__}.")
+        raise GraphError(f"A task is a text or a Task, not {a_kind(given)}.")
     return Task(given) if isinstance(given, str) else given
 
 

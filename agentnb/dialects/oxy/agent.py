@@ -16,7 +16,6 @@ from agentnb.dialects.oxy.minijinja import template
 from agentnb.dialects.oxy.task import Task
 from agentnb.engine.context import Context
 from agentnb.engine.operations import Operation, ToolError
-from agentnb.formats.documents import parse_document, read_text
 from agentnb.models.model import Model, ModelField
 from agentnb.nodes import sql
 from agentnb.plugins.loop import converse, framed
@@ -26,6 +25,7 @@ from agentnb.spec.outputs import Outputs
 from agentnb.spec.templates import Text
 from agentnb.spec.values import is_table
 from agentnb.spec.workflow import Workflow
+from agentnb.tables.documents import parse_document, read_text
 from agentnb.tables.sql import interruptible
 from agentnb.tables.sql.address import Address
 from agentnb.tables.sql.request import Request

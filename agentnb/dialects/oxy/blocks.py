@@ -15,7 +15,7 @@ from agentnb.dialects.oxy.task import Task
 from agentnb.engine.context import Context
 from agentnb.nodes.subgraph import Subgraph
 from agentnb.spec.codec import digest
-from agentnb.spec.errors import NodeError, brief
+from agentnb.spec.errors import NodeError, a_kind, brief
 from agentnb.spec.node import ITEM
 from agentnb.spec.templates import Text, lone
 from agentnb.spec.values import SKIPPED, is_table
@@ -41,7 +41,7 @@ class Block(Task, Subgraph):
     @classmethod
     def _check_graph(cls, graph: Any) -> Any:
         if not isinstance(getattr(graph, "workflow", graph), Workflow):
-            raise ValueError(f"expected a Graph, not a {type(graph).__name__}")
+            raise ValueError(f"expected a Graph, not {a_kind(graph)}")
         return graph
 
     @field_validator("variables")

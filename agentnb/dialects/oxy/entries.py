@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from agentnb.dialects.oxy.minijinja import template, text_of
-from agentnb.formats.documents import line_of, read_document
 from agentnb.spec.errors import GraphError, brief, warn
+from agentnb.tables.documents import line_of, read_document
 
 _OLDER = {"tasks": "steps", "database": "warehouse", "databases": "warehouses"}
 

@@ -12,9 +12,9 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from agentnb.dialects.oxy.agent import AgentFile, AgentTool, Source
 from agentnb.dialects.oxy.entries import Entry
-from agentnb.formats.documents import read_text
 from agentnb.models.model import OPENAI_URL, Model
 from agentnb.spec.errors import GraphError, suggest
+from agentnb.tables.documents import read_text
 
 _LEVELS = 10
 _DRIVERS = {"postgres": "postgresql", "redshift": "redshift+psycopg2", "mysql": "mysql+pymysql"}

@@ -16,7 +16,6 @@ from pydantic import Field, model_validator
 from agentnb.dialects.oxy.minijinja import MiniJinja, template, text_of
 from agentnb.dialects.oxy.task import Task
 from agentnb.engine.context import Context
-from agentnb.formats.documents import read_text
 from agentnb.nodes import sql
 from agentnb.spec.codec import digest_text
 from agentnb.spec.errors import GraphError, suggest
@@ -24,6 +23,7 @@ from agentnb.spec.node import Names, Read
 from agentnb.spec.template_values import Missing
 from agentnb.spec.templates import Text
 from agentnb.spec.workflow import Workflow
+from agentnb.tables.documents import read_text
 from agentnb.tables.sql.address import Address
 from agentnb.tables.sql.request import Request
 from agentnb.tables.sql.tokens import only_reads, statements

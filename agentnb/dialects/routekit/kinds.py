@@ -27,7 +27,7 @@ from agentnb.models.model import Model, ModelField
 from agentnb.plugins.loop import converse
 from agentnb.spec.codec import digest_text
 from agentnb.spec.definition import Export
-from agentnb.spec.errors import NodeError, brief, listing
+from agentnb.spec.errors import NodeError, a_kind, brief, listing
 from agentnb.spec.node import Container, Node, Read
 from agentnb.spec.objects import Held, code_in
 from agentnb.spec.values import SKIPPED, isolate
@@ -233,7 +233,7 @@ class SubgraphStep(Step, Container):
     def child(self, workflow: Workflow) -> Workflow:
         child = getattr(self.graph, "workflow", self.graph)
         if not isinstance(child, Workflow):
-            raise NodeError(f"its graph is a {type(child).__name__}, not a graph.")
+            raise NodeError(f"its graph is {a_kind(child)}, not a graph.")
         return child
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:

@@ -26,7 +26,7 @@ from agentnb.dialects.routekit.messages import (
 from agentnb.engine.context import Context
 from agentnb.models import model as ours
 from agentnb.models.backend import Backend, Reply, Request
-from agentnb.spec.errors import NodeError
+from agentnb.spec.errors import NodeError, a_kind
 
 Scripted = str | dict[str, Any] | Callable[..., Any]
 
@@ -162,7 +162,7 @@ class InProcess(ours.Model):
     async def complete(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         response = await at_home(self.own.chat(self._messages(request), tools=list(self.tools)))
         if not isinstance(response, ModelResponse):
-            raise NodeError(f"The chat method of {self.name!r} gave a {type(response).__name__}, not a ModelResponse.")
+            raise NodeError(f"The chat method of {self.name!r} gave {a_kind(response)}, not a ModelResponse.")
         calls = [call_to_wire(call.model_dump()) for call in response.tool_calls or ()]
         usage = response.usage
         reply = Reply(response.content, tool_calls=calls or None)

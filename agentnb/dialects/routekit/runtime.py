@@ -24,7 +24,7 @@ from agentnb.dialects.routekit.models import FakeModel, Scripted, served
 from agentnb.dialects.routekit.tools import Tool, ToolFilter
 from agentnb.dialects.routekit.traces import Traces
 from agentnb.run import Run
-from agentnb.spec.errors import GraphError, RunFailed, suggest
+from agentnb.spec.errors import GraphError, RunFailed, a_kind, suggest
 from agentnb.spec.record import RunStatus
 
 
@@ -78,7 +78,7 @@ class Agent(_Object):
     @classmethod
     def _check_model(cls, model: Any) -> Any:
         if not served(model) and not callable(getattr(model, "chat", None)):
-            raise ValueError(f"expected a Model, not a {type(model).__name__}")
+            raise ValueError(f"expected a Model, not {a_kind(model)}")
         return model
 
     @property
@@ -169,7 +169,7 @@ class Runtime(_Object):
             )
             return policy.graph.to_graph(both, agent_name), both, True
         if not isinstance(policy, ReActPolicy):
-            raise PolicyError(f"The policy is a GraphPolicy or a ReActPolicy, not a {type(policy).__name__}.")
+            raise PolicyError(f"The policy is a GraphPolicy or a ReActPolicy, not {a_kind(policy)}.")
         alone = Graph(name=agent_name, entry_node="reply", nodes=[GraphNode(id="reply", type=NodeType.MODEL)])
         graph = alone.to_graph(self, agent_name)
         return graph.add(graph.nodes["reply"].replace(max_steps=policy.max_iterations)), self, False

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import agentnb
-from agentnb.formats.documents import read_document
+from agentnb.tables.documents import read_document
 from agentnb.tables.writing import plain
 from tests.support.machine import ROOT, outside_data
 from tests.support.notebook import Notebook

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentnb import AgentnbWarning, GraphError
-from agentnb.formats.documents import line_of, parse_document, read_document
+from agentnb.tables.documents import line_of, parse_document, read_document
 
 YAML = "name: Grüße\ntasks:\n  - name: a\n    prompt: |\n      one\n      two €\n"
 DATA = {"name": "Grüße", "tasks": [{"name": "a", "prompt": "one\ntwo €\n"}]}
@@ -33,7 +33,7 @@ def test_a_windows_file_is_read_and_the_guess_is_told():
 
 def test_other_scripts_survive_an_ascii_locale():
     saved("name: 你好 Привет".encode())
-    code = "import pathlib, agentnb.formats.documents as d; print(ascii(d.read_document(pathlib.Path('flow'))))"
+    code = "import pathlib, agentnb.tables.documents as d; print(ascii(d.read_document(pathlib.Path('flow'))))"
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | locale, text=True)
     assert printed.strip() == ascii({"name": "你好 Привет"})
