@@ -80,5 +80,6 @@ class Options:
     @classmethod
     def load(cls, data: dict[str, Any]) -> Options:
         model, budget = data.get("model"), data.get("budget")
-        parts = {"model": model and Model(**model), "budget": budget and Budget(**budget)}
-        return cls(**data | parts | {"stand_in": _EndedReplay() if data.get("stand_in") else None})
+        parts: dict[str, Any] = {"model": model and Model(**model), "budget": budget and Budget(**budget)}
+        parts["stand_in"] = _EndedReplay() if data.get("stand_in") else None
+        return cls(**data | parts)
