@@ -5,6 +5,7 @@ After a deliberate addition, write the file again with: python -m tests.test_pub
 
 import dataclasses
 import inspect
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
@@ -21,8 +22,8 @@ from agentnb.spec.node import Node
 PINNED = Path(__file__).parent / "fixtures" / "public_surface.txt"
 MODULES = ["agentnb", *(f"agentnb.dialects.{name}" for name in ("evoagentx", "flows", "oxy", "routekit"))]
 RESULTS = ["scoring.Evaluation", "comparing.Comparison", "sweeping.Sweep", "consistency.Consistency"]
-# How the package's own layers reach a graph. The manual names none of these.
-INTERNAL = {"workflow", "plan", "of", "announce", "watch", "user_traceback"}
+# How the package's own layers reach each other. The manual names none of these.
+INTERNAL = {"workflow", "plan", "of", "announce", "watch", "user_traceback", "named", "revive", "ports", "entry_point"}
 # A definition offers its fields and these. Its other methods are hooks for the engine.
 OF_DEFINITIONS = {"install", "uninstall", "openapi", "mcp", "operation", "sign_in", "sign_out"}
 OF_DEFINITIONS |= {"add", "forget", "passages", "search"}
@@ -41,7 +42,9 @@ def constructor(kind):
             name + "=" * (not field.is_required()) for name, field in kind.model_fields.items() if name not in shared
         ]
         return f"({', '.join(fields)})"
-    return signature(kind.__init__) if inspect.isfunction(kind.__init__) and not issubclass(kind, Exception) else ""
+    return (
+        signature(kind.__init__) if inspect.isfunction(kind.__init__) and not issubclass(kind, Exception | Enum) else ""
+    )
 
 
 def members(kind):

@@ -93,12 +93,16 @@ async def in_thread(function: Callable[..., T], /, *args: Any) -> T:
     done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
     context = contextvars.copy_context()
 
+    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+        if not done.cancelled():
+            done.set_result(outcome)
+
     def work() -> None:
         try:
             outcome: tuple[Any, BaseException | None] = context.run(function, *args), None
         except BaseException as error:
             outcome = None, error
-        loop.call_soon_threadsafe(lambda: done.done() or done.set_result(outcome))
+        loop.call_soon_threadsafe(deliver, outcome)
 
     try:
         _idle.pop().put(work)

@@ -52,8 +52,9 @@ class Variables(dict[str, Any]):
         super().__init__({name: variable.declared for name, variable in variables.items()})
         self._save = save
 
-    __setitem__, __delitem__, update = map(_saving, (dict.__setitem__, dict.__delitem__, dict.update))
-    pop, popitem, clear, setdefault = map(_saving, (dict.pop, dict.popitem, dict.clear, dict.setdefault))
+    __setitem__, __delitem__ = _saving(dict.__setitem__), _saving(dict.__delitem__)
+    update, setdefault = _saving(dict.update), _saving(dict.setdefault)
+    pop, popitem, clear = _saving(dict.pop), _saving(dict.popitem), _saving(dict.clear)
 
 
 def declared_variables(variables: Mapping[str, Any]) -> dict[str, Variable]:

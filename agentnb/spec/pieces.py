@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import dis
 import functools
 import linecache
@@ -82,7 +83,9 @@ def _piece(node: _Definition, lines: list[str]) -> Piece:
     written = "".join(lines[node.lineno - 1 : node.end_lineno])
     body = textwrap.dedent(written).rstrip()
     if node.col_offset and not _same(body, node):  # Dedenting changed a multi-line string.
-        body = ast.unparse(type(node)(**vars(node) | {"decorator_list": []}))
+        bare = copy.copy(node)
+        bare.decorator_list = []
+        body = ast.unparse(bare)
     text = "".join(f"@{ast.unparse(each)}\n" for each in decorators) + body
     if isinstance(node, ast.ClassDef):
         try:  # Compiled, so that a method's own `df` is not taken for the notebook's.

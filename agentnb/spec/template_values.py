@@ -92,7 +92,9 @@ class Table:
             return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
         columns = [cells(column) for _, column in self.frame.items()]
-        return "\n".join(map(line, [self.frame.columns, ["---"] * len(columns), *zip(*columns, strict=True)]))
+        return "\n".join(
+            [line(self.frame.columns), line(["---"] * len(columns)), *map(line, zip(*columns, strict=True))]
+        )
 
 
 def wrap(value: Any, name: Any) -> Any:

@@ -4,6 +4,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
+from agentnb.spec.node import KINDS
+
 
 class Notebook:
     """Call it with a cell's text. `notebook[name]` is a variable, and `output` what the last cell showed."""
@@ -14,6 +16,8 @@ class Notebook:
         return self
 
     def __exit__(self, *error):
+        for name in [name for name, kind in KINDS.items() if kind.__module__ == "__main__"]:
+            del KINDS[name]
         self.shell.cleanup()
         InteractiveShell.clear_instance()
 

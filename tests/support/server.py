@@ -1,5 +1,6 @@
 """A scripted OpenAI-compatible server on loopback."""
 
+import itertools
 import json
 import sys
 import threading
@@ -8,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentnb import Model
 
+_numbers = itertools.count()
 DROP = object()
 """Close the connection without an answer."""
 
@@ -54,7 +56,8 @@ class ScriptedServer(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        # Ports come round again, and the process remembers each address's limits and quirks.
+        self.url = f"http://127.0.0.1:{self.server_port}/{next(_numbers)}/v1"
         self.script = lambda request: f"echo: {request.prompt}"
         self.requests = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
