@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = ["engines", "calls", "scale", "cluster", "cells", "widgets", "memory", "local_model"]
+ALL = ["engines", "calls", "scale", "cluster", "cells", "widgets", "memory", "local_model", "read_table"]
 
 for name in sys.argv[1:] or ALL:
     print(f"\n=== {name} ===", flush=True)

@@ -20,7 +20,8 @@ def _signatures(plan: Plan, options: Options, prefix: str) -> Iterator[tuple[str
     workflow = plan.workflow
     for name, node in plan.nodes.items():
         parts = [node.signature(workflow), *sorted(plan.before[name])]
-        parts += (f"{source} {edge.when}" for source, edge in plan.incoming[name].items() if edge and edge.when)
+        if workflow.edges:
+            parts += (f"{source} {edge.when}" for source, edge in plan.incoming[name].items() if edge and edge.when)
         if plan.loops:
             parts += (loop.name for loop in plan.loops_around[name])
         if model := options.model_of(plan, node):

@@ -12,10 +12,12 @@ from pydantic import Field, model_validator
 from agentnb.engine import threads
 from agentnb.engine.context import Context
 from agentnb.spec.code import Code
-from agentnb.spec.codec import digest_text
 from agentnb.spec.node import ITEM, Node, Read
 from agentnb.spec.values import SKIPPED, isolate
 from agentnb.spec.workflow import Workflow
+
+_DEFAULTS = {name: field.default for name, field in Node.model_fields.items()}
+_NOT_SIGNED = {"name", "function", *Node.tuning}
 
 
 class Python(Node):
@@ -53,13 +55,14 @@ class Python(Node):
         return [f"runs the Python function {self.function.name!r}"]
 
     def signature(self, workflow: Workflow) -> str:
-        # Not cached whole: a helper can be redefined without this node being declared again.
-        return self._options_signature + self.function.signature()
+        # Not cached: a helper can be redefined without this node being declared again.
+        return self._options_signature() + self.function.signature()
 
-    @cached_property
     def _options_signature(self) -> str:
-        named = self.model_fields_set - {"name", "function", *self.tuning}
-        return digest_text(self.model_dump_json(include=named, exclude_defaults=True)) if named else ""
+        # Their repr will do, since the options that every node has are plain data.
+        fields = vars(self)
+        named = sorted(self.model_fields_set - _NOT_SIGNED)
+        return "".join(f"{name}={fields[name]!r}" for name in named if fields[name] != _DEFAULTS.get(name))
 
     def outside_values(self, workflow: Workflow) -> str:
         return self.function.outside_values()

@@ -58,7 +58,9 @@ class Code:
     def dump(self, export: Export) -> dict[str, Any]:
         name, source = self.name, self.source
         if source is None:
-            name, source, missing = sources.carry(self.function)
+            if (carried := export.carried.get(id(self.function))) is None:
+                carried = export.carried[id(self.function)] = sources.carry(self.function)
+            name, source, missing = carried
             export.missing += missing
             source = source or self._stand_in(name)
         return {"name": name, "source": source.removesuffix("\n").split("\n")}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from pathlib import Path
 
+    from agentnb.spec.sources import Carried
     from agentnb.spec.workflow import Workflow
 
 _MODEL_SETTINGS = ("temperature", "max_tokens", "base_url", "api_key")
@@ -32,6 +33,9 @@ class Export:
     missing: list[str] = field(default_factory=list)
     open: list[object] = field(default_factory=list)
     """The identities of the subgraphs being written."""
+
+    carried: dict[int, Carried] = field(default_factory=dict)
+    """By function, since many nodes may share one."""
 
     def encode(self, value: Any, what: str) -> Any:
         """`value` as JSON data, which `codec.decode` reads back."""
@@ -84,7 +88,7 @@ class Definition(BaseModel):
     def dump(self, export: Export | None = None) -> dict[str, Any]:
         """The fields that differ from their defaults, as JSON data."""
         # A field with a serializer of its own would be written even at its default.
-        fields = type(self).model_fields
+        fields = type(self).__pydantic_fields__
         changed = {name for name in self.model_fields_set if not _is(getattr(self, name), fields[name].default)}
         return self.model_dump(mode="json", include=changed, exclude_defaults=True, context=export)
 

@@ -124,6 +124,10 @@ def _values(start: Any) -> Iterator[tuple[str, Any]]:
 
 
 def of_code(function: Any) -> str:
+    if type(function) is FunctionType and is_users(function):
+        summary = _summarize(function.__code__)
+        if not summary.globals and not function.__closure__:  # It reaches nothing else.
+            return summary.digest
     digests = [_summarize(each.__code__).digest for each in _reached(function)]
     if len(digests) == 1:
         return digests[0]

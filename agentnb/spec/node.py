@@ -241,6 +241,8 @@ class Node(Definition):
     @property
     def writes(self) -> dict[str, str | None]:
         """Each name that the node publishes, with the output that it holds; `None` for the whole value."""
+        if not self.output_mapping:
+            return {self.name: None}
         mapped = {name: None if output == self.name else output for output, name in self.output_mapping.items()}
         if self.name in self.output_mapping and self.name in (self.output_names or ()):
             mapped[self.output_mapping[self.name]] = self.name

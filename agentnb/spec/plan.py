@@ -256,6 +256,8 @@ class Plan:
     @cached_property
     def deciding(self) -> dict[str, list[str]]:
         """By node that has any, the sources of the edges that decide whether it is skipped."""
+        if not self.workflow.edges and not any(_can_skip(node, self.workflow) for node in self.nodes.values()):
+            return {}
         bits: dict[object, int] = defaultdict(lambda: 1 << len(bits))
         guards: dict[str, int] = {}
         deciding = {}

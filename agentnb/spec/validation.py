@@ -34,8 +34,9 @@ def refusal(plan: Plan) -> str | None:
 
 
 def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]:
+    workflow = plan.workflow
     if not plan.nodes:
-        yield f"The graph {plan.workflow.name!r} has no nodes. Add one first."
+        yield f"The graph {workflow.name!r} has no nodes. Add one first."
     if len(plan.nodes) > limits.NODES:
         yield f"The graph has {len(plan.nodes):,} nodes; the limit is {limits.NODES:,}. Use for_each for repeated work."
         return
@@ -47,8 +48,12 @@ def _of_plan(plan: Plan, needed: Collection[str] | None = None) -> Iterator[str]
     for name, node in plan.nodes.items():
         if needed is not None and name not in needed:
             continue
-        own = (*node.problems(plan.workflow), *pins.problems(node, plan.workflow.pins.get(name, ())))
-        for problem in (*own, *tags.problems(node, plan.workflow), *_of_mappings(plan, node)):
+        found = [*node.problems(workflow), *_of_mappings(plan, node)]
+        if name in workflow.pins:
+            found += pins.problems(node, workflow.pins[name])
+        if workflow.tags:
+            found += tags.problems(node, workflow)
+        for problem in found:
             yield f"Node {name!r} {problem}"
         if isinstance(node, Container) and name in plan.inner:
             yield from (f"In {name!r}: {problem}" for problem in _of_child(node, plan.inner[name]))
@@ -78,9 +83,9 @@ def _of_mappings(plan: Plan, node: Node) -> Iterator[str]:
             yield f"has no output {output!r} for its output_mapping.{suggest(output, known)}"
     for local, read in plan.reads[node.name].items():
         writers = plan.writers.get(read.name, ())
-        if len(writers) != 1 or (source := plan.nodes[writers[0]]).for_each or source.writes[read.name]:
+        if len(writers) != 1 or (offered := (source := plan.nodes[writers[0]]).output_names) is None:
             continue
-        if (offered := source.output_names) is not None and not source.gate:
+        if not (source.for_each or source.writes[read.name] or source.gate):
             for field in _fields_read(node, local):
                 if field not in offered and not hasattr(dict, field):
                     yield f"reads {local}.{field}, which is not an output of {source.name!r}.{suggest(field, offered)}"

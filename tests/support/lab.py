@@ -65,6 +65,7 @@ def _server(folder, application):
         port = free.getsockname()[1]
     token = secrets.token_hex(16)
     env = {name: value for name, value in os.environ.items() if not name.startswith(("AGENTNB_", "OPENAI_"))}
+    env["AGENTNB_CREDENTIALS"] = str(folder / "credentials.json")
     env |= {name: str(place) for name, place in places.items()}
     # The kernel's specification says plain `python`.
     env |= {"JUPYTER_TOKEN": token, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}

@@ -1,5 +1,7 @@
 """A real IPython shell in the test's own process."""
 
+import atexit
+
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
@@ -18,6 +20,7 @@ class Notebook:
     def __exit__(self, *error):
         for name in [name for name, kind in KINDS.items() if kind.__module__ == "__main__"]:
             del KINDS[name]
+        atexit.unregister(self.shell.atexit_operations)  # Each shell would collect all garbage at the end.
         self.shell.cleanup()
         InteractiveShell.clear_instance()
 
