@@ -7,7 +7,7 @@ INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 .PHONY: lab test quick lint bench
 
 lab: .venv/installed-all  ## Open JupyterLab on the quickstart
-	$(BIN)/jupyter lab notebooks/01_quickstart.ipynb $(ARGS)
+	$(BIN)/jupyter lab --allow-root notebooks/01_quickstart.ipynb $(ARGS)
 
 test: lint  ## Everything that CI checks
 	$(PYTEST) $(ARGS)

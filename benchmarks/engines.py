@@ -26,6 +26,12 @@ def increment(x):
     return x + 1
 
 
+def agentnb_graph():
+    """An empty graph, beside a store that exists already, as the peers' databases do."""
+    Graph("first").add(increment).run({"x": 0})
+    return Graph()
+
+
 def langgraph_config(**settings):
     return {"configurable": {"thread_id": uuid.uuid4().hex}, "recursion_limit": CHAIN + 10, **settings}
 
@@ -33,7 +39,9 @@ def langgraph_config(**settings):
 def langgraph_saver():
     connection = sqlite3.connect("langgraph.sqlite", check_same_thread=False)
     connection.executescript(TUNING)
-    return SqliteSaver(connection)
+    saver = SqliteSaver(connection)
+    saver.setup()
+    return saver
 
 
 def burr_persister():
@@ -47,7 +55,7 @@ def burr_persister():
 
 
 def agentnb_chain(length=CHAIN):
-    graph = Graph().add(
+    graph = agentnb_graph().add(
         *(Python(name=f"n{n}", function=increment, input_mapping={f"n{n - 1}": "x"}) for n in range(1, length + 1))
     )
     return lambda: graph.run({"n0": 0})[f"n{length}"]
@@ -78,7 +86,7 @@ def langgraph_chain():
 
 
 def agentnb_map(items=ITEMS):
-    graph = Graph().add(
+    graph = agentnb_graph().add(
         Python(name="each", function=lambda item: increment(item), for_each="numbers"),
         Python(name="total", function=lambda each: sum(each)),
     )
@@ -133,7 +141,7 @@ def agentnb_skew():
 
         return sleep
 
-    graph = Graph()
+    graph = agentnb_graph()
     for branch in range(BRANCHES):
         names = ["start", *(f"b{branch}_{depth}" for depth in range(DEPTH))]
         for depth, (source, name) in enumerate(pairwise(names)):

@@ -12,12 +12,13 @@ from pydantic import Field, model_validator
 from agentnb.engine import threads
 from agentnb.engine.context import Context
 from agentnb.spec.code import Code
+from agentnb.spec.definition import Export
 from agentnb.spec.node import ITEM, Node, Read
 from agentnb.spec.values import SKIPPED, isolate
 from agentnb.spec.workflow import Workflow
 
 _DEFAULTS = {name: field.default for name, field in Node.model_fields.items()}
-_NOT_SIGNED = {"name", "function", *Node.tuning}
+_NOT_SIGNED = {"name", *Node.tuning}
 
 
 class Python(Node):
@@ -56,13 +57,21 @@ class Python(Node):
 
     def signature(self, workflow: Workflow) -> str:
         # Not cached: a helper can be redefined without this node being declared again.
-        return self._options_signature() + self.function.signature()
+        options = (f"{name}={value!r}" for name, value in self._options.items() if name not in _NOT_SIGNED)
+        return "".join(options) + self.function.signature()
 
-    def _options_signature(self) -> str:
-        # Their repr will do, since the options that every node has are plain data.
-        fields = vars(self)
-        named = sorted(self.model_fields_set - _NOT_SIGNED)
-        return "".join(f"{name}={fields[name]!r}" for name in named if fields[name] != _DEFAULTS.get(name))
+    def dump(self, export: Export | None = None) -> dict[str, Any]:
+        # By hand, since every run stores its nodes, and the largest graphs are made of this kind.
+        options = {
+            name: list(value) if type(value) is tuple else isolate(value) for name, value in self._options.items()
+        }
+        return options | {"function": self.function.dump(export or Export())}
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """The fields, apart from the function, that differ from their defaults. All are plain data."""
+        fields, given = vars(self), self.model_fields_set
+        return {name: fields[name] for name in _DEFAULTS if name in given and fields[name] != _DEFAULTS[name]}
 
     def outside_values(self, workflow: Workflow) -> str:
         return self.function.outside_values()

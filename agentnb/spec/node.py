@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
@@ -58,8 +57,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Name = Annotated[str, AfterValidator(_check_name)]
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(NamedTuple):
     """A name that a node reads. An optional one is left out when nothing provides it."""
 
     name: str

@@ -66,7 +66,7 @@ class Store:
                     f"The store in {home} has format version {version}, and this agentnb reads up to {VERSION}. "
                     "Upgrade agentnb, or set AGENTNB_HOME to another folder."
                 )
-            self._connection.executescript("pragma journal_mode = wal; pragma synchronous = normal")
+            self._connection.executescript("pragma synchronous = normal; pragma journal_mode = wal")
             if version == 0:
                 self._connection.executescript(_SCHEMA)
                 if not (ignore := home / ".gitignore").exists():
