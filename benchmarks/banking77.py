@@ -1,14 +1,15 @@
 """Sort real bank support messages on the embedded model: SQL, then a model on each row, then pandas.
 
-    python benchmarks/banking77.py path/to/banking77/test.csv
+    python -m benchmarks.banking77 path/to/banking77/test.csv
 
+It runs with a bare prompt and with four examples, and tests whether the examples help by more than noise.
 Banking77 is by PolyAI (Casanueva et al., 2020; CC BY 4.0), who labelled it. The four examples are model-written.
 """
 
 import argparse
 import time
 
-from agentnb import LLM, SQL, Graph, Model, read_table
+from agentnb import LLM, SQL, Graph, Model, compare, read_table
 
 TOPICS = {
     "card_arrival": "card delivery",
@@ -24,22 +25,22 @@ EXAMPLES = [
 ]
 
 
-def sorting_graph(model):
+def sorting_graph(model, examples):
     graph = Graph("banking77", model=model)
     graph.add(
-        SQL(name="messages", query="select text, category from labelled where category in {{ categories }}"),
+        SQL(name="messages", query="select text, category from labelled where category in {{ topics }}"),
         LLM(
             name="sorted",
             for_each="messages",
             prompt="Which topic is this message about?\n{{ item.text }}",
             outputs={"topic": list(TOPICS.values())},
-            examples=EXAMPLES,
+            examples=examples,
         ),
     )
 
     @graph.task
     def scores(sorted):
-        right = sorted["topic"] == sorted["category"].map(TOPICS)
+        right = sorted["topic"] == sorted["category"]
         return right.groupby(sorted["category"]).agg(right="sum", messages="size")
 
     return graph
@@ -52,14 +53,17 @@ def main():
     arguments = parser.parse_args()
     model = Model(arguments.model)
     model.backend()  # The download and the loading are not timed.
+    inputs = {"labelled": read_table(arguments.data).replace({"category": TOPICS}), "topics": list(TOPICS.values())}
 
-    start = time.perf_counter()
-    run = sorting_graph(model).run({"labelled": read_table(arguments.data), "categories": list(TOPICS)}, store=False)
-    seconds = time.perf_counter() - start
-
-    right, messages = run["scores"].sum()
-    print(run["scores"])
-    print(f"{right} of {messages} right ({right / messages:.1%}) in {seconds:.0f} s, {seconds / messages:.2f} s a row")
+    runs = []
+    for title, examples in (("Bare prompt", []), ("Four examples", EXAMPLES)):
+        start = time.perf_counter()
+        runs.append(sorting_graph(model, examples).run(inputs, store=False))
+        seconds = time.perf_counter() - start
+        right, messages = runs[-1]["scores"].sum()
+        print(f"{title}: {right} of {messages} right ({right / messages:.1%}) in {seconds:.0f} s")
+        print(runs[-1]["scores"], end="\n\n")
+    print(compare(*runs, "sorted", expected={"topic": "category"}))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """The embedded model on rows that share their examples, against reading the whole prompt for each row.
 
-python benchmarks/local_model.py
+python -m benchmarks.local_model
 """
 
 import statistics
 import time
 
-from banking77 import EXAMPLES, TOPICS
-
 from agentnb import LLM, Graph, Model
+from benchmarks.banking77 import EXAMPLES, TOPICS
 
 MESSAGES = [
     "Where is the card that you sent me?",

@@ -1,6 +1,6 @@
 """Vector memory: the top 10 of 100,000 passages, and one fact recalled from 20,000 words.
 
-    python benchmarks/memory.py
+    python -m benchmarks.memory
 
 The facts are embedded by the real model, and so is every timed query. The other passages get random unit vectors,
 which cost a search exactly what real ones do and spare the minutes that embedding them would take.
