@@ -259,6 +259,24 @@ def test_a_table_is_paged_sorted_and_filtered(screen):
     assert screen.notebook.evaluate(f"{screen.cell.locator('.code').inner_text()}['text'].tolist()") == shown
 
 
+def test_the_wheel_zooms_with_ctrl_and_dragging_pans(screen):
+    screen.open()
+    page, place = screen.notebook.page, screen.node("triage").bounding_box
+    stage, fitted = screen.cell.get_by_role("listbox", name="Graph").bounding_box(), place()
+    page.mouse.move(stage["x"] + 8, stage["y"] + 8)
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -2000)
+    page.keyboard.up("Control")
+    until(lambda: place()["width"] > fitted["width"] * 2)
+
+    zoomed = place()
+    page.mouse.move(stage["x"] + 48, stage["y"] + 8)
+    page.mouse.down()
+    page.mouse.move(stage["x"] + 8, stage["y"] + 8, steps=4)
+    page.mouse.up()
+    assert place()["x"] == pytest.approx(zoomed["x"] - 40, abs=1)
+
+
 def test_the_keyboard_does_what_the_mouse_does(screen):
     inner = "Graph().add(Template(name='inner', template='{{ report }}'))"
     screen.open(f"graph.add(Subgraph(name='group', graph={inner}));")
