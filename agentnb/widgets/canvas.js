@@ -153,6 +153,7 @@ function render({ model, el }) {
   let nodes, painted;
   // Ahead of the kernel's, so that keys pressed in quick succession add up.
   let selected = model.get("selected");
+  let sent = 0;
 
   function draw() {
     viewport.show(model.get("svg"));
@@ -190,13 +191,19 @@ function render({ model, el }) {
   function act(action, node) {
     if (!interactive || !node) return;
     if (action === "select") select(node.dataset.node);
-    model.send({ action, node: node.dataset.node });
+    sent = Math.max(sent, model.get("heard")) + 1;
+    model.send({ action, node: node.dataset.node, number: sent });
   }
 
   function select(path) {
     selected = path;
     point();
     if (nodes.has(path)) viewport.reveal(nodes.get(path));
+  }
+
+  /** Until the kernel has heard the last action, its selection is an old one. */
+  function follow() {
+    if (model.get("heard") >= sent && model.get("selected") !== selected) select(model.get("selected"));
   }
 
   stage.addEventListener("click", ({ target }) =>
@@ -219,7 +226,7 @@ function render({ model, el }) {
   model.on("change:svg", draw);
   for (const name of ["marks", "caption"]) model.on(`change:${name}`, paint);
   for (const name of ["upcoming", "breakpoints"]) model.on(`change:${name}`, point);
-  model.on("change:selected", () => select(model.get("selected")));
+  for (const name of ["selected", "heard"]) model.on(`change:${name}`, follow);
   draw();
   return () => viewport.observer.disconnect();
 }

@@ -33,6 +33,8 @@ class Canvas(anywidget.AnyWidget):
 
     interactive = traitlets.Bool().tag(sync=True)
     selected = traitlets.Unicode().tag(sync=True)
+    heard = traitlets.Int().tag(sync=True)
+    """The `number` of the last action that `selected` takes into account."""
     upcoming = traitlets.Unicode().tag(sync=True)
     breakpoints = traitlets.List(traitlets.Unicode()).tag(sync=True)
 

@@ -29,6 +29,17 @@ graph.add(
     Template(name="report", template="{{{{ triage.stars | sum }}}} stars"),
 )
 """
+# After each action the kernel waits for a file.
+STALLING = """
+import time
+
+def stall(name):
+    for _ in range(6000):
+        os.path.exists(os.path.join({folder!r}, name)) or time.sleep(0.01)
+
+debugger._canvas.on_msg(lambda *_: stall("canvas"))
+debugger._inspector.desk.grid.on_msg(lambda *_: stall("grid"))
+"""
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="window.pwned = 1">'
 
 
@@ -309,6 +320,26 @@ def test_the_keyboard_does_what_the_mouse_does(screen):
     screen.rests("paused", triage="completed", report="pending")
     # Jupyter did not take B for "insert a cell below".
     expect(screen.notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(3)
+
+
+def test_keys_add_up_while_the_kernel_is_behind(screen, tmp_path):
+    screen.open(show="debugger = graph.run().debug(); debugger.select('tickets'); debugger")
+    screen.notebook.run(OTHER, STALLING.format(folder=str(tmp_path)))
+    press = screen.notebook.page.keyboard.press
+
+    screen.cell.get_by_role("grid").focus()
+    for _ in range(3):
+        press("ArrowDown")
+    (tmp_path / "grid").touch()
+    expect(screen.cell.locator(".turn pre")).to_have_text("three")
+
+    screen.cell.get_by_role("listbox", name="Graph").focus()
+    press("ArrowRight")
+    press("ArrowRight")
+    expect(screen.cell.locator(".title b")).to_have_text("triage")  # The answer to the first of the two.
+    press("b")
+    (tmp_path / "canvas").touch()
+    screen.shows(report="breakpoint")
 
 
 def test_data_names_and_replies_stay_text_on_screen_and_in_a_download(screen):

@@ -42,6 +42,12 @@ function render({ model, el }) {
   const code = add(el, "code", { className: "code", title: "The Python that gives this table", tabIndex: 0 });
 
   let typing;
+  // The cell last asked for, until the kernel shows it, so that keys pressed in quick succession add up.
+  let ahead = null;
+  function pick(row, column) {
+    ahead = { cell: [row, column], edition: page().edition };
+    send("pick", { row, column });
+  }
   filter.oninput = () => {
     clearTimeout(typing);
     typing = setTimeout(() => ask({ text: filter.value }), TYPING_MS);
@@ -66,7 +72,7 @@ function render({ model, el }) {
     head.append(label ?? "");
     if (tag) add(head, "span", { className: "tag", textContent: tag });
     cells.forEach((text, column) => {
-      const cell = add(line, "td", { textContent: text, onclick: () => send("pick", { row: position, column }) });
+      const cell = add(line, "td", { textContent: text, onclick: () => pick(position, column) });
       cell.classList.toggle("numeric", columns[column].numeric);
       cell.classList.toggle("long", text?.length > LONG);
       cell.classList.toggle("gap", text === null);
@@ -81,6 +87,7 @@ function render({ model, el }) {
   function draw() {
     const shown = page();
     if (!shown.rows) return;
+    if (ahead?.edition !== shown.edition || String(ahead.cell) === String(shown.picked)) ahead = null;
     if (document.activeElement !== filter) filter.value = shown.query.text;
     failed.checked = shown.query.failed_only;
     failedLabel.hidden = !shown.canFail;
@@ -103,14 +110,15 @@ function render({ model, el }) {
   }
 
   table.onkeydown = (event) => {
-    const { rows, columns, picked } = page();
+    const { rows, columns } = page();
+    const picked = ahead?.cell ?? page().picked;
     if (!(event.key in MOVES) || !rows.length) return;
     event.preventDefault();
     const [down, right] = MOVES[event.key];
     const at = rows.findIndex((row) => row.position === picked?.[0]);
     const within = (value, length) => Math.max(0, Math.min(value, length - 1));
     const column = at < 0 ? 0 : within(picked[1] + right, columns.length);
-    send("pick", { row: rows[within(at + down, rows.length)].position, column });
+    pick(rows[within(at + down, rows.length)].position, column);
   };
 
   model.on("change:page", draw);

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import ipywidgets as w
 
@@ -33,6 +33,7 @@ class Debugger(w.VBox):  # type: ignore[misc]
         self._closed_subgraphs: frozenset[str] = frozenset()
         self._selected: str | None = None
         self._chosen_by: Literal["user", "step"] | None = None
+        self._heard = 0
         self._saved: object = None
         self._last_rest: object = None
         self._snapshots: list[cells.Snapshot] = []
@@ -41,7 +42,7 @@ class Debugger(w.VBox):  # type: ignore[misc]
         self._toolbar = Toolbar(session, page, lambda node: self._choose(node, "step"))
         self._form = InputForm(session)
         self._canvas = Canvas(interactive=True)
-        self._canvas.on_msg(lambda _, message, buffers: self._hear(message["action"], message["node"]))
+        self._canvas.on_msg(lambda _, message, buffers: self._hear(**message))
         self._inspector = Inspector(session, page, lambda: self._toggle_breakpoint(self._selected))
         below = self._toolbar.notice, self._form.widget, self._inspector.widget
         super().__init__([page, self._toolbar.widget, self._canvas, *below])
@@ -96,7 +97,7 @@ class Debugger(w.VBox):  # type: ignore[misc]
 
     # What the user does.
 
-    def _hear(self, action: str, node: Any) -> None:
+    def _hear(self, action: str, node: str, number: int) -> None:
         if action == "select":
             self._choose(node)
         elif action == "breakpoint":
@@ -106,6 +107,8 @@ class Debugger(w.VBox):  # type: ignore[misc]
             self._choose(node)
         else:
             self._toolbar.buttons[action].click()
+        self._heard = number
+        self._repaint()
 
     def _choose(self, node: str, by: Literal["user", "step"] = "user") -> None:
         with self._lock:
@@ -142,12 +145,13 @@ class Debugger(w.VBox):  # type: ignore[misc]
             return scene, self._selected
 
     def _paint_graph(self) -> None:
+        heard = self._heard
         scene, selected = self._look()
         run, canvas = scene.run, self._canvas
         running = run is not None and run.status is RunStatus.RUNNING
         upcoming = run.next if run and not running else None
         with canvas.hold_sync():
-            canvas.selected = selected or "" if run else ""
+            canvas.selected, canvas.heard = selected or "" if run else "", heard
             canvas.upcoming = "" if scene.is_edited else upcoming or ""
             canvas.breakpoints = sorted(run.breakpoints) if run else []
             canvas.paint(scene, self._closed_subgraphs)
