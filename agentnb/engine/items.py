@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+FOR_ITS_ROWS = "For that file's rows, pass agentnb.read_table(path), or on the command line NAME=@FILE."
+
+
 class Items(NamedTuple):
     source: Any
     """The list or table that the outputs are added to."""
@@ -50,13 +53,17 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None) -
     return Items(listed, listed)
 
 
+def names_a_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and os.path.isfile(value)
+
+
 def _advice(given: Any) -> str:
     if isinstance(given, dict):
         return f" Name one of its fields: {', '.join(map(str, given))}."
     if isinstance(given, set | frozenset):
         return " A set has no order: pass sorted(...) of it."
-    if isinstance(given, str) and os.path.isfile(given):
-        return " For that file's rows, pass agentnb.read_table(path), or on the command line NAME=@FILE."
+    if names_a_file(given):
+        return f" {FOR_ITS_ROWS}"
     if type(given).__name__ == "DataFrameGroupBy":
         return " Pass the table itself, and name the columns in group_by."
     return " Pass list(...) of it." if isinstance(given, Iterator) else ""

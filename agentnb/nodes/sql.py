@@ -13,6 +13,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, mod
 
 from agentnb.engine.context import Context, file_stamp
 from agentnb.engine.drive import Drive
+from agentnb.engine.items import FOR_ITS_ROWS, names_a_file
 from agentnb.spec import limits
 from agentnb.spec.codec import digest_text
 from agentnb.spec.errors import FatalError, GraphError, NodeError, a_kind, brief
@@ -140,6 +141,8 @@ class SQL(Node):
             if kind == "table" and name in context.values:
                 if context.values[name] is SKIPPED:
                     raise NodeError(f"The table {name!r} was skipped. Add join='all' to skip this node too.")
+                if names_a_file(context.values[name]):
+                    raise NodeError(f"{name!r} is the name of a file, not a table. {FOR_ITS_ROWS}")
                 tables[name] = as_table(context.values[name])
         return Request(sql, database, context.workflow.path(""), tables)
 

@@ -32,6 +32,22 @@ def untrusted(**fields):
     return agentnb.load("project/w.json")
 
 
+def test_groups_come_in_the_same_order_every_time():
+    sales = pd.DataFrame({"shop": [n * 7919 % 50_000 for n in range(1_000_000)]})
+    orders = {tuple(query("select shop from sales group by 1", {"sales": sales})["shop"]) for _ in range(5)}
+    assert len(orders) == 1
+
+
+def test_a_query_can_ask_for_more_threads_and_leaves_others_alone():
+    threads = "select current_setting('threads') n"
+    assert [query(text)["n"][0] for text in (f"set threads = 3; {threads}", threads)] == [3, 1]
+
+
+def test_the_name_of_a_file_is_not_taken_for_its_table():
+    PEOPLE.to_csv("people.csv", index=False)
+    assert "NAME=@FILE" in failure("select name from people", {"people": "people.csv"})
+
+
 def test_table_names_make_edges():
     graph = Graph().add(
         SQL(name="late", query="with big as (select * from early where id > 1) select count(*) n from big"),

@@ -98,10 +98,14 @@ def _retyped(column: pd.Series[Any]) -> pd.Series[Any]:
     return column
 
 
+def _in_memory() -> Connection:
+    # Several threads give groups in another order each time, and a prompt that shows them would be paid for again.
+    return duckdb.connect(config={"threads": 1})
+
+
 @cache
 def _shared() -> Connection:
-    connection = duckdb.connect()
-    return connection.execute(_SETTINGS)
+    return _in_memory().execute(_SETTINGS)
 
 
 @contextlib.contextmanager
@@ -109,7 +113,7 @@ def _connected(request: Request) -> Iterator[Connection]:
     file, reads = request.database.file, only_reads(request.sql)
     if file is None or file.is_dir():
         # A cursor has its own temporary tables, and costs a hundredth of a new database.
-        with _shared().cursor() if reads and not request.confined else duckdb.connect() as connection:
+        with _shared().cursor() if reads and not request.confined else _in_memory() as connection:
             yield connection.execute(_SETTINGS)
         return
     with _turns[file.resolve()]:
