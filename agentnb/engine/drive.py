@@ -58,9 +58,15 @@ class Drive:
 
     def emit(self, frame: Frame, event: Event) -> None:
         """Record `event`, unless it comes from work that was abandoned."""
-        with self.record.lock:
+        lock = self.record.lock
+        # Threads that queue on a lock go on handing it to each other, at the cost of two context switches a row.
+        while not lock.acquire(blocking=False):
+            time.sleep(0.0002)
+        try:
             if not self.stopped and not frame.abandoned:
                 self.record.emit(event)
+        finally:
+            lock.release()
 
     def pause(self, reason: str = "") -> None:
         self.holding = self.paused = True

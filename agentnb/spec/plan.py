@@ -71,7 +71,8 @@ class Plan:
                 self.writers[name].append(node.name)
         self._connect()
         self.writers, self.inputs = dict(self.writers), dict(self.inputs)
-        self.order = self._sort(self.before)
+        if not self._declared_in_order():
+            self.order = self._sort(self.before)  # Now, to find a cycle.
         if self.loops and not self.cycle:
             self._sort(self.waits)
 
@@ -200,6 +201,14 @@ class Plan:
                         "Put one wholly inside the other, or keep them apart."
                     )
 
+    def _declared_in_order(self) -> bool:
+        seen: set[str] = set()
+        for name, before in self.before.items():
+            if not before <= seen:
+                return False
+            seen.add(name)
+        return True
+
     def _sort(self, before: Mapping[str, Iterable[str]]) -> list[str]:
         try:
             return list(graphlib.TopologicalSorter(before).static_order())
@@ -209,6 +218,11 @@ class Plan:
                 "To make a loop, connect the last to the first with max_iterations."
             )
             return list(self.nodes)
+
+    @cached_property
+    def order(self) -> list[str]:
+        """Each node after those that it waits for."""
+        return self._sort(self.before)
 
     @cached_property
     def after(self) -> dict[str, list[str]]:
@@ -249,7 +263,8 @@ class Plan:
         """Sort keys among ready nodes: highest priority, then first declared."""
         ranks = {}
         for index, (name, node) in enumerate(self.nodes.items()):
-            boost = max((edge.priority for edge in self.incoming[name].values() if edge), default=0)
+            edges = self.incoming[name].values()
+            boost = max(edge.priority for edge in edges if edge) if any(edges) else 0
             ranks[name] = (-node.priority - boost, index, name)
         return ranks
 

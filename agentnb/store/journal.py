@@ -20,6 +20,7 @@ from agentnb.store.events import EventCodec
 from agentnb.store.shelf import ParquetShelf
 
 FLUSH_SECONDS = 0.08
+_to_json = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
 
 def run_lock(store: Store, run: str) -> FileLock:
@@ -84,7 +85,7 @@ class Journal:
 
     def define(self, definition: dict[str, Any]) -> None:
         """Store the workflow that the run follows from now on."""
-        record, text = self._record, redact(json.dumps(definition))
+        record, text = self._record, redact(_to_json(definition))
         digest = digest_text(text)
         with self._store.transaction():
             self._store.execute(
@@ -119,8 +120,7 @@ class Journal:
             events += (self._queue.popleft() for _ in range(len(self._queue)))
             if not events:
                 return
-            text = json.dumps([self._codec.encode(event) for event in events], separators=(",", ":"), default=str)
-            data = zlib.compress(redact(text).encode(), 1)
+            data = zlib.compress(redact(self._text_of(events)).encode(), 1)
             statuses = [each.fields["status"] for each in events if type(each) is Changed and "status" in each.fields]
             with self._store.transaction():
                 ((sequence,),) = self._store.execute(
@@ -131,6 +131,11 @@ class Journal:
                         "update runs set status = ? where id = ?", (statuses[-1].value, self._record.id)
                     )
             self._sequence, self._unwritten = sequence, []
+
+    def _text_of(self, events: list[Event]) -> str:
+        # A few at a time: thousands of lists alive at once would set off full garbage collections.
+        parts = (list(map(self._codec.encode, events[at : at + 100])) for at in range(0, len(events), 100))
+        return f"[{','.join(_to_json(part)[1:-1] for part in parts)}]"
 
     def catch_up(self) -> None:
         """Apply the stored events that `record` has not seen."""
