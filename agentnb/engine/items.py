@@ -10,7 +10,7 @@ from agentnb.spec.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.record import NodeStatus, Rows
 from agentnb.spec.templates import expression
-from agentnb.spec.values import SKIPPED, Row, cells, column_of, is_series, is_table, rows_of, with_named_index
+from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, column_of, is_series, is_table, rows_of, with_named_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,6 +105,6 @@ def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[s
 def _outputs(node: Node, value: Any) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
-    if is_series(value):  # As `DataFrame.apply` has it.
+    if type(value) not in SCALARS and is_series(value):  # As `DataFrame.apply` has it.
         return dict(zip(value.index, cells(value), strict=True))
     return {} if value is None else {node.name: value}

@@ -120,7 +120,7 @@ def column_of(values: list[Any]) -> pd.Series[Any]:
         return pd.Series(values, dtype="boolean")
     if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
         return pd.Series(values, dtype="Int64")
-    if any(map(is_table, values)):
+    if any(issubclass(kind, pd.DataFrame) for kind in kinds):
         column = pd.Series([None] * len(values), dtype=object)
         for position, value in enumerate(values):
             column.array[position] = value
@@ -149,9 +149,9 @@ def as_table(value: Any, name: str = "value") -> pd.DataFrame:
     if is_instance(value, "numpy", "ndarray"):
         value = value.tolist()
     items = list(value) if isinstance(value, list | tuple) else [value]
-    keyed = any(isinstance(item, dict) for item in items)
-    records = [item if isinstance(item, dict) else {} if keyed and item is None else {name: item} for item in items]
-    return table_of(records, None if keyed else [name])
+    if not any(issubclass(kind, dict) for kind in set(map(type, items))):
+        return column_of(items).to_frame(name)
+    return table_of([item if isinstance(item, dict) else {} if item is None else {name: item} for item in items])
 
 
 def isolate(value: Any) -> Any:
@@ -178,7 +178,7 @@ def isolate(value: Any) -> Any:
 
 def _isolate_cells(column: pd.Series[Any]) -> Any:
     copy = column.copy()
-    for position, cell in enumerate(column):
+    for position, cell in enumerate(column.tolist()):
         if type(cell) in (list, dict):
             copy.array[position] = isolate(cell)
     return copy

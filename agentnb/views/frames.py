@@ -92,12 +92,13 @@ def rows(plan: Plan, record: Record, path: str, row: Position = None, iteration:
 
 
 def _rows(node: Node, rows: Rows) -> pd.DataFrame:
-    results = [result or Result(NodeStatus.PENDING) for result in rows.results]
+    pending = Result(NodeStatus.PENDING)
+    results = [result or pending for result in rows.results]
     source = rows.source if is_table(rows.source) else as_table(rows.source, ITEM)
     values = [result.value if result.status is NodeStatus.COMPLETED else None for result in results]
     table = beside(node, source, values, lambda message: None)
     columns: dict[str, list[Any]] = {
-        "_status": [result.status.value for result in results],
+        "_status": [str(result.status) for result in results],
         "_error": [result.reason if result.status is NodeStatus.FAILED else None for result in results],
         "_reason": [(result.reason or None) if result.status is not NodeStatus.FAILED else None for result in results],
         "_origin": [result.origin if result.origin in ("pinned", "set") else None for result in results],
