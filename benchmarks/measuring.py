@@ -7,9 +7,6 @@ import statistics
 import tempfile
 import time
 
-# The peers can report to their makers. Nothing here may.
-os.environ |= {"BURR_TELEMETRY_ENABLED": "false", "LANGSMITH_TRACING": "false", "TQDM_DISABLE": "1"}
-
 
 @contextlib.contextmanager
 def empty_folder():
