@@ -12,7 +12,7 @@ from benchmarks.server import serving
 from tests.support.lab import running_lab
 
 SETUP, SHOW, WORK = range(3)
-ROUNDS = 3
+ROUNDS = 5
 
 TREE = """
 import asyncio

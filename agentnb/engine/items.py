@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from agentnb.spec.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
-from agentnb.spec.record import NodeStatus, Rows
+from agentnb.spec.record import Rows
 from agentnb.spec.templates import expression
 from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, column_of, is_series, is_table, rows_of, with_named_index
 
@@ -84,27 +84,32 @@ def _groups(node: Node, table: Any, sample: int | None) -> Items:
 
 def assemble(node: Node, rows: Rows, warn: Callable[[str], None] = lambda message: None) -> Any:
     """The node's value: a list for a list, and for a table that table with the outputs beside it."""
-    values = [result.value if result and result.status is NodeStatus.COMPLETED else None for result in rows.results]
-    return beside(node, rows.source, values, warn) if is_table(rows.source) else values
+    return beside(node, rows.source, rows.values(), warn) if is_table(rows.source) else rows.values()
 
 
 def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[str], None]) -> pd.DataFrame:
-    records = [_outputs(node, value) for value in values]
-    names = dict.fromkeys([*(node.output_names or ()), *(key for record in records for key in record)]) or [node.name]
     table = table.copy(deep=False)
-    for name in names:
+    for name, outputs in _columns(node, values).items():
         column = name
         while column in table.columns:
             column = f"{node.name}_{column}"
         if column != name:
             warn(f"Node {node.name!r} gives {name!r}, which its table already has. The new column is {column!r}.")
-        table[column] = column_of([record.get(name) for record in records]).set_axis(table.index)
+        table[column] = column_of(outputs).set_axis(table.index)
     return table
+
+
+def _columns(node: Node, values: list[Any]) -> dict[Any, list[Any]]:
+    if not node.output_names and SCALARS.issuperset(map(type, values)):
+        return {node.name: values}
+    records = [_outputs(node, value) for value in values]
+    names = dict.fromkeys([*(node.output_names or ()), *(key for record in records for key in record)]) or [node.name]
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def _outputs(node: Node, value: Any) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
-    if type(value) not in SCALARS and is_series(value):  # As `DataFrame.apply` has it.
+    if is_series(value):  # As `DataFrame.apply` has it.
         return dict(zip(value.index, cells(value), strict=True))
     return {} if value is None else {node.name: value}

@@ -96,7 +96,17 @@ class Rows:
     results: list[Result | None]
 
     def counts(self) -> Counter[NodeStatus]:
-        return Counter(result.status if result else NodeStatus.PENDING for result in self.results)
+        counts = Counter([result.status for result in self.results if result])
+        return counts + Counter({NodeStatus.PENDING: len(self.results) - counts.total()})
+
+    def values(self) -> list[Any]:
+        """`None` for a row that has not completed."""
+        completed = NodeStatus.COMPLETED
+        return [result.value if result and result.status is completed else None for result in self.results]
+
+    def remarked(self) -> dict[int, Result]:
+        """The rows that have a reason, which as a rule are few."""
+        return {row: result for row, result in enumerate(self.results) if result and result.reason}
 
     def first(self, status: NodeStatus) -> tuple[int, Result]:
         return next((row, result) for row, result in enumerate(self.results) if result and result.status is status)

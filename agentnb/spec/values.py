@@ -177,8 +177,10 @@ def isolate(value: Any) -> Any:
 
 
 def _isolate_cells(column: pd.Series[Any]) -> Any:
-    copy = column.copy()
-    for position, cell in enumerate(column.tolist()):
+    copy, cells = column.copy(), column.tolist()
+    if {list, dict}.isdisjoint(map(type, cells)):
+        return copy
+    for position, cell in enumerate(cells):
         if type(cell) in (list, dict):
             copy.array[position] = isolate(cell)
     return copy

@@ -92,15 +92,19 @@ def rows(plan: Plan, record: Record, path: str, row: Position = None, iteration:
 
 
 def _rows(node: Node, rows: Rows) -> pd.DataFrame:
+    rows = Rows(rows.source, rows.results.copy())  # The run may be going on.
     pending = Result(NodeStatus.PENDING)
     results = [result or pending for result in rows.results]
     source = rows.source if is_table(rows.source) else as_table(rows.source, ITEM)
-    values = [result.value if result.status is NodeStatus.COMPLETED else None for result in results]
-    table = beside(node, source, values, lambda message: None)
+    table = beside(node, source, rows.values(), lambda message: None)
+    errors: list[str | None] = [None] * len(results)
+    reasons = errors.copy()
+    for row, result in rows.remarked().items():
+        (errors if result.status is NodeStatus.FAILED else reasons)[row] = result.reason
     columns: dict[str, list[Any]] = {
         "_status": [str(result.status) for result in results],
-        "_error": [result.reason if result.status is NodeStatus.FAILED else None for result in results],
-        "_reason": [(result.reason or None) if result.status is not NodeStatus.FAILED else None for result in results],
+        "_error": errors,
+        "_reason": reasons,
         "_origin": [result.origin if result.origin in ("pinned", "set") else None for result in results],
     }
     for name, cells in columns.items():

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from agentnb.spec.errors import brief
 from agentnb.spec.plan import Plan
-from agentnb.spec.record import NodeStatus, Record, Result
+from agentnb.spec.record import NodeStatus, Record, Result, Rows
 from agentnb.views.markup import duration, plain
 
 STALE = "stale"
@@ -67,12 +68,13 @@ def mark_of(record: Record, path: str) -> Mark:
     reason = next(filter(None, reasons), "")
     if not mapped and () in {address.rows for address in latest}:
         return Mark(status.value, _note(own[0]), reason=plain(brief(reason, 300)))
-    each = [result for rows in mapped for result in rows.results] if mapped else own
-    counts = Counter(result.status if result else NodeStatus.PENDING for result in each)
+    every = Rows(None, list(chain.from_iterable(rows.results for rows in mapped) if mapped else own))
+    counts = every.counts()
     # Only a retry gives a reason to something that is still running.
-    retries = [result.reason for result in each if result and result.reason and result.status is NodeStatus.RUNNING]
+    retries = [result.reason for result in every.remarked().values() if result.status is NodeStatus.RUNNING]
     note = ", ".join(_counted(counts, len(retries)))
-    done = (counts[NodeStatus.COMPLETED] + counts[NodeStatus.FAILED]) / (len(each) - counts[NodeStatus.SKIPPED] or 1)
+    wanted = counts.total() - counts[NodeStatus.SKIPPED]
+    done = (counts[NodeStatus.COMPLETED] + counts[NodeStatus.FAILED]) / (wanted or 1)
     return Mark(status.value, note, round(done, 3), plain(brief(reason or next(iter(retries), ""), 300)))
 
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _SOON, _LATER, _AT_LAST = 0.05, 0.25, 2.0
 """Seconds between paints: for a node's status, for rows and calls, and however dear painting is."""
-_SHARE = 0.03
-"""How much of the time may go to painting rows, since that holds the GIL."""
+_SHARE = 0.02
+"""How much of the time each painter may spend on rows, since that holds the GIL."""
 
 
 class Follower:
