@@ -10,7 +10,18 @@ from agentnb.spec.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.record import Rows
 from agentnb.spec.templates import expression
-from agentnb.spec.values import SCALARS, SKIPPED, Row, cells, column_of, is_series, is_table, rows_of, with_named_index
+from agentnb.spec.values import (
+    SCALARS,
+    SKIPPED,
+    Row,
+    by_key,
+    cells,
+    column_of,
+    is_series,
+    is_table,
+    rows_of,
+    with_named_index,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,9 +113,7 @@ def beside(node: Node, table: pd.DataFrame, values: list[Any], warn: Callable[[s
 def _columns(node: Node, values: list[Any]) -> dict[Any, list[Any]]:
     if not node.output_names and SCALARS.issuperset(map(type, values)):
         return {node.name: values}
-    records = [_outputs(node, value) for value in values]
-    names = dict.fromkeys([*(node.output_names or ()), *(key for record in records for key in record)]) or [node.name]
-    return {name: [record.get(name) for record in records] for name in names}
+    return by_key([_outputs(node, value) for value in values], node.output_names) or {node.name: [None] * len(values)}
 
 
 def _outputs(node: Node, value: Any) -> dict[Any, Any]:

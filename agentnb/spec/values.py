@@ -131,12 +131,17 @@ def column_of(values: list[Any]) -> pd.Series[Any]:
         return pd.Series(values, dtype=object)
 
 
+def by_key(records: list[dict[Any, Any]], first: list[Any] | None = None) -> dict[Any, list[Any]]:
+    """Each key's value in every record, beginning with the keys in `first`."""
+    names = dict.fromkeys([*(first or ()), *(key for record in records for key in record)])
+    return {name: [record.get(name) for record in records] for name in names}
+
+
 def table_of(records: list[dict[Any, Any]], columns: list[Any] | None = None) -> pd.DataFrame:
     """Records as a table with a column for every key, after the given `columns`."""
     import pandas as pd
 
-    names = dict.fromkeys([*(columns or ()), *(key for record in records for key in record)])
-    data = {name: column_of([record.get(name) for record in records]) for name in names}
+    data = {name: column_of(values) for name, values in by_key(records, columns).items()}
     return pd.DataFrame(data, index=pd.RangeIndex(len(records)))
 
 
@@ -177,10 +182,10 @@ def isolate(value: Any) -> Any:
 
 
 def _isolate_cells(column: pd.Series[Any]) -> Any:
-    copy, cells = column.copy(), column.tolist()
-    if {list, dict}.isdisjoint(map(type, cells)):
+    copy, held = column.copy(), column.tolist()
+    if {list, dict}.isdisjoint(map(type, held)):
         return copy
-    for position, cell in enumerate(cells):
+    for position, cell in enumerate(held):
         if type(cell) in (list, dict):
             copy.array[position] = isolate(cell)
     return copy
