@@ -20,8 +20,8 @@ from agentnb.spec.secrets import protect
 OPENAI_URL = "https://api.openai.com/v1"
 DEMO_NOTICE = (
     "agentnb is using its embedded model, which is small and demo-grade. For real work set OPENAI_API_KEY.\n"
-    "For Ollama or vLLM: graph.model = agentnb.Model('llama3.2', base_url='http://localhost:11434/v1'),\n"
-    "or set AGENTNB_MODEL and OPENAI_BASE_URL."
+    "For Ollama or vLLM: graph.model = agentnb.Model('llama3.2', base_url='http://localhost:11434/v1')\n"
+    "Or set AGENTNB_MODEL and OPENAI_BASE_URL."
 )
 
 
