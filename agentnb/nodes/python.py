@@ -43,6 +43,12 @@ class Python(Node):
 
         def __init__(self, *, function: Code | Callable[..., Any] | str, **options: Any) -> None: ...
 
+    else:
+
+        def __init__(self, *unnamed, name=None, **options):
+            """Without `name`, the node is named after its function."""
+            super().__init__(*unnamed, **options if name is None else {"name": name, **options})
+
     @model_validator(mode="before")
     @classmethod
     def _name_after_function(cls, fields: Any) -> Any:

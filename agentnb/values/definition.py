@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, SerializationInfo, ValidationError
 
 from agentnb.base.errors import GraphError, suggest
+from agentnb.base.keywords import with_keywords
 from agentnb.values import codec
 
 if TYPE_CHECKING:
@@ -81,6 +83,11 @@ class Definition(BaseModel):
                 )
             super().__setattr__(name, value)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        _show_fields(cls)
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked like a new one."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
@@ -99,6 +106,35 @@ class Definition(BaseModel):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         return ((name, value) for name, value in super().__repr_args__() if name in self.model_fields_set)
+
+
+def _show_fields(kind: type[Definition]) -> None:
+    """Give `kind` a constructor that names and describes its fields. That is where Shift-Tab, Tab and `help` look."""
+    own = vars(kind).get("__init__")
+
+    def construct(self: Any, /, *first: Any, **named: Any) -> None:
+        own(self, *first, **named) if own else super(kind, self).__init__(*first, **named)
+
+    # The name and what is required come first, and then the class's own fields before those that it inherits.
+    inherited = [getattr(base, "__pydantic_fields__", ()) for base in kind.__mro__[1:]]
+    fields = sorted(
+        kind.__pydantic_fields__.items(),
+        key=lambda each: (each[0] != "name", not each[1].is_required(), sum(each[0] in base for base in inherited)),
+    )
+    keywords = (
+        Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if each.is_required() else each.get_default())
+        for name, each in fields
+    )
+    before = signature(kind.__init__)
+    if not own:
+        before = before.replace(parameters=[p for p in before.parameters.values() if p.kind is not p.KEYWORD_ONLY])
+    shown = with_keywords(before, keywords).replace(return_annotation=before.empty)
+    described = "\n".join(f"{name}: {each.description}" for name, each in fields if each.description)
+    construct.__doc__ = "\n\n".join(filter(None, [own and own.__doc__, described]))
+    construct.__name__, construct.__qualname__ = "__init__", f"{kind.__qualname__}.__init__"
+    construct.__signature__ = shown  # type: ignore[attr-defined]
+    kind.__init__ = construct  # type: ignore[method-assign, assignment]
+    kind.__signature__ = shown.replace(parameters=list(shown.parameters.values())[1:])
 
 
 def _is(value: Any, default: Any) -> bool:
