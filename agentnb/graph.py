@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from agentnb import history, launch
 from agentnb.base.errors import GraphError, UnknownName, a_kind, suggest, warn
+from agentnb.base.keywords import passes_options_to
 from agentnb.engine.state.options import Options
 from agentnb.engine.state.signatures import affected, changed, signatures
 from agentnb.formats import exporting
@@ -153,6 +154,7 @@ class Graph:
     def task(self, function: F, /, **options: Any) -> F: ...
     @overload
     def task(self, /, **options: Any) -> Callable[[F], F]: ...
+    @passes_options_to(Python, "function")
     def task(self, function: Any = None, /, **options: Any) -> Any:
         """Add a function as a node named after it. The function is returned unchanged."""
         if function is None:
@@ -282,6 +284,7 @@ class Graph:
             controller.wait()
         return self.announce(Run(controller, self))
 
+    @passes_options_to(start)
     def run(
         self,
         inputs: Inputs = None,
@@ -305,6 +308,7 @@ class Graph:
         run = self.start(inputs, seed=seed, cache=cache, store=store, **options)
         return run.wait_in_sight()
 
+    @passes_options_to(start)
     async def arun(self, inputs: Inputs = None, **options: Any) -> Run[Graph]:
         """`run`, for async code."""
         return await self.start(inputs, **options)
@@ -364,6 +368,7 @@ class Graph:
     def _ipython_display_(self) -> None:
         self.display()
 
+    @passes_options_to(start, "paused")
     def debug(self, inputs: Inputs = None, *, static: bool | None = None, **options: Any) -> Any:
         """The step-by-step widget, paused before the first node. Its `.run` is the `Run`."""
         from agentnb.widgets.debugger import debug_graph
