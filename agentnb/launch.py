@@ -219,6 +219,8 @@ def adopt(controller: Controller, plan: Plan) -> None:
                 f"The input {name!r} held a {value.kind}, which the store could not keep. "
                 f"Give it again with graph.variables[{name!r}] = ..., then resume."
             )
+    if options.breakpoints:  # That of a removed node goes with it.
+        options.breakpoints -= record.signatures.keys() - {path for path, _, _ in plan.walk()}
     check(plan, inputs, options)
     _check_built_with(plan, options)
     _protect(inputs)
@@ -234,12 +236,15 @@ def adopt(controller: Controller, plan: Plan) -> None:
     used = outside.of_run(plan, options, inputs) if not options.is_rehearsal else record.outside
     with record.lock:
         spared = {at for path in differing - edited - readers for at in invalidation.pinned_alike(locator, plan, path)}
+        if unsure:
+            controller.before_redoing("edit")
         controller.plan = plan
         if (used := outside.after_a_pause(record.outside, used, edited)) != record.outside:
             record.change(outside=used)
         if unsure or any(isinstance(value, Lost) for value in record.inputs.values()):
             record.change(signatures=new, inputs={name: isolate(value) for name, value in inputs.items()})
             invalidation.forget_steps(plan, record, edited, unsure, spared)
+            controller.rearm_breakpoints()
 
 
 def _readers_of_changed(plan: Plan, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:

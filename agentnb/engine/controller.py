@@ -11,7 +11,7 @@ from typing import Any
 
 from agentnb.base import threads
 from agentnb.base.errors import GraphError, StoreError, warning_to
-from agentnb.engine import steps
+from agentnb.engine import breakpoints, steps
 from agentnb.engine.editing.answers import Answers, Choice
 from agentnb.engine.editing.corrections import Corrections
 from agentnb.engine.llm.submissions import cancel_batches
@@ -52,6 +52,9 @@ class Controller(RunState):
         self._fault = ""
         self._inside = ""
         """The path of the subgraph that stepping has entered."""
+        self.stop_at: Address | None = None
+        """The node at whose breakpoint the run rests."""
+        self._rested_before: Address | None = None
         if self.journal:
             self.journal.on_error = self._store_failed
 
@@ -78,6 +81,7 @@ class Controller(RunState):
             Corrections(self).remake_lost()
             self._assemble_ahead()
         route_prints()
+        self.stop_at = None
         self._again, self._ending, self._fault, self._inside = False, False, "", step.within if step else ""
         self._session = Session(self, step)
         self.idle.clear()
@@ -158,9 +162,14 @@ class Controller(RunState):
         elif top.failed:
             status, reason = RunStatus.FAILED, "\n".join(_failure(step, result) for step, result in top.failed)
         else:
+            stop = breakpoints.reason(session)
             waits = "\n".join(f"Node {name!r}: {reason}" for name, reason in top.waiting.items())
-            status, reason = RunStatus.PAUSED, "\n".join([*record.batches, session.reason or waits])
-        self.released.update(filter(None, [top.upcoming, self.upcoming() if self._inside else None]))
+            status, reason = RunStatus.PAUSED, "\n".join([*record.batches, session.reason or stop or waits])
+            if stop:
+                self.stop_at = session.stop_at
+                self._inside = self.stop_at.node.rpartition(".")[0] if self.stop_at else ""
+        self._rested_before = self.stop_at or (self.upcoming() if self._inside else top.upcoming)
+        self.released.update(filter(None, [top.upcoming, self._rested_before]))
         seconds = record.seconds + time.time() - (record.since or time.time())
         record.change(status=status, reason=reason, seconds=seconds, since=None)
 
@@ -222,8 +231,14 @@ class Controller(RunState):
     def correcting(self) -> Iterator[Corrections]:
         with self.holding():
             yield Corrections(self)
-            self.released.clear()  # What is redone meets its breakpoints again.
+            self.rearm_breakpoints()
             self.record.change(status=RunStatus.PAUSED, reason="")
+
+    def rearm_breakpoints(self) -> None:
+        """After results were forgotten: what is redone meets its breakpoints again, but for the one just met."""
+        self._inside = self._inside if self.upcoming() == self._rested_before else ""
+        self.released &= {self._rested_before} & {self.upcoming()}
+        self.stop_at = self.stop_at if self.stop_at in self.released else None
 
     def answer(self, choose: Callable[[], Choice], answer: dict[str, Any] | None) -> None:
         """With `None`, take answers back. `choose` is called once the rows stand still."""

@@ -11,7 +11,7 @@ from typing import Any
 from agentnb.base import threads
 from agentnb.base.errors import FatalError, NodeError
 from agentnb.base.signals import Halted, Waiting
-from agentnb.engine import stragglers
+from agentnb.engine import breakpoints, stragglers
 from agentnb.engine.attempts import execute
 from agentnb.engine.context import NodeContext
 from agentnb.engine.outcomes import Place, conclude, place_of
@@ -34,7 +34,7 @@ async def run_graph(session: Session, scope: Scope, host: NodeContext | None) ->
     if scope.finished:
         return
     fatal = any(result.detail("fatal") for _, result in scheduler.failed)
-    if scheduler.failed and (fatal or not session.holding):
+    if scheduler.failed and (fatal or not breakpoints.is_held(session, scope.within)):
         step, result = scheduler.failed[0]
         error = (FatalError if fatal else NodeError)(f"{step!r} failed: {result.reason}")
         error.user_traceback = result.detail("traceback")
@@ -231,17 +231,15 @@ class Scheduler:
             self.queue.remove(rank)
             heapq.heapify(self.queue)
             return name
-        if not session.stepping and session.options.breakpoints:
-            address = self.scope.address(name)
-            if address.node in session.options.breakpoints and address not in session.run.released:
-                session.holding, session.reason = True, f"At the breakpoint before {address.node!r}."
-                session.run.released.add(address)
-                return None
+        has_breakpoints = session.options.breakpoints and not session.stepping
+        if has_breakpoints and breakpoints.stops_before(session, self.scope.address(name)):
+            return None
         return heapq.heappop(self.queue)[2]
 
     def _take(self) -> NodeContext | None:
         session, plan = self.session, self.scope.plan
-        if not self.queue or session.holding or not (name := self._next_name()):
+        is_held = session.holding and breakpoints.is_held(session, self.scope.within)
+        if not self.queue or is_held or not (name := self._next_name()):
             return None
         address, node = self.scope.address(name), plan.nodes[name]
         context = self._running[name] = NodeContext(session, self.scope, node, address, {}, run_graph, self._host)

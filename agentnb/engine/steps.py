@@ -8,6 +8,7 @@ from agentnb.engine.state.scope import Scope
 from agentnb.engine.state.session import Stepping
 from agentnb.record.record import Record
 from agentnb.record.results import SETTLED, TOP, Address, NodeStatus
+from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
 _NOT_READY = {*SETTLED, NodeStatus.RUNNING, NodeStatus.WAITING}
@@ -22,21 +23,20 @@ def upcoming(plan: Plan, record: Record, inside: str) -> Address | None:
     )
     with record.lock:
         while inside:
-            for within in _open_places(record, inside) if inside in inners else ():
+            for within in _open_places(record, inside, plan.find(inside)[1]) if inside in inners else ():
                 if ready := _ready(inners[inside], record, within):
                     return ready
             inside = inside.rpartition(".")[0]
         return _ready(plan, record, TOP)
 
 
-def _open_places(record: Record, path: str) -> Iterator[Address]:
+def _open_places(record: Record, path: str, node: Node) -> Iterator[Address]:
     """Where the graph of the subgraph node at `path` has begun and not ended."""
+    unfinished = [NodeStatus.PENDING, *[NodeStatus.FAILED] * (node.on_error == "fail")]
     for address, result in record.latest(path).items():
         if result.status not in SETTLED:
             rows = record.rows(address)
-            begun = (
-                (at for at in rows.having(NodeStatus.PENDING, NodeStatus.FAILED) if rows.numbers[at]) if rows else ()
-            )
+            begun = (at for at in rows.having(*unfinished) if rows.numbers[at]) if rows else ()
             yield from (address.row(rows.ids[at]) for at in begun) if rows else [address]
 
 

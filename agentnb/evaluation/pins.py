@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentnb.base.errors import GraphError, listing, warn
+from agentnb.engine.editing.corrections import filled_in
 from agentnb.engine.rows.addresses import Position, as_tuple
 from agentnb.evaluation import stored_pins
-from agentnb.record.results import NodeStatus
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.pins import Pin, Pins, identity
 from agentnb.spec.workflow import Workflow
@@ -25,7 +25,8 @@ def pin(graph: HasRuns, run: Viewable | None, path: str, value: Any, row: Positi
     node, view = graph.plan.find(path)[1], _run_for(graph, run, path).view
     values = _values(view, path, row := view.row(path, row, index))
     try:
-        new = Pin.of(node, values, isolate(node.checked(_completed(node, value, _current(view, path, row)))))
+        _check_names(node, value)
+        new = Pin.of(node, values, isolate(node.checked(filled_in(view, path, row, value, node))))
         encode([new.inputs, new.value])
     except ValueError as error:
         raise GraphError(f"That is not a value of {path!r}: {error}") from None
@@ -123,26 +124,10 @@ def _values(view: RunView, path: str, row: Position) -> dict[str, Any]:
     return view.values_at(path, row)
 
 
-def _current(view: RunView, path: str, row: Position) -> Any:
-    for address in view.latest(path, row):
-        result = (
-            view.record.at(view.address_of(address, row)) if view.record.rows(address) else view.record.get(address)
-        )
-        if result and result.status is NodeStatus.COMPLETED:
-            return result.value
-    return None
-
-
-def _completed(node: Node, value: Any, current: Any) -> Any:
-    """A correction may name only the outputs that were wrong, and need not name the only one."""
-    names = node.output_names
-    if not names or node.gate:
-        return value
-    if not isinstance(value, dict):
-        return {names[0]: value} if len(names) == 1 else value
-    if unknown := [name for name in value if name not in names]:
+def _check_names(node: Node, value: Any) -> None:
+    names = [] if node.gate or not isinstance(value, dict) else node.output_names
+    if names and (unknown := [name for name in value if name not in names]):
         raise ValueError(f"it has no output {unknown[0]!r}, only {', '.join(map(repr, names))}.")
-    return current | value if isinstance(current, dict) else value
 
 
 def _change(graph: HasRuns, path: str, dropped: list[Pin], added: list[Pin], keep: bool = True) -> None:

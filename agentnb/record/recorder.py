@@ -26,6 +26,7 @@ from agentnb.record.rows import Entry, Rows
 
 _MERGED = ("answers", "afresh")
 _NOTHING = Changed({})
+_PAGE = 2048
 
 
 class Recorder(Record):
@@ -41,6 +42,20 @@ class Recorder(Record):
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             self.emit(Warned(message))
+
+    def bookmark(self) -> int:
+        """The number that `as_of` takes for this moment."""
+        with self.lock:
+            return self._log.append(_NOTHING)
+
+    def as_of(self, bookmark: int) -> Recorder:
+        """The record as it was then, added up again from the log. It is only to be read."""
+        earlier = Recorder(f"{self.id}@{bookmark}", self.graph, self.created, self._log)
+        for first in range(1, bookmark, _PAGE):
+            numbers = range(first, min(first + _PAGE, bookmark))
+            for number, event in zip(numbers, self._log.read(numbers), strict=True):
+                earlier.apply(number, event)
+        return earlier
 
     def apply(self, number: int, event: Event) -> None:
         """Take in an event that the log already has."""

@@ -47,7 +47,7 @@ class Columns(NamedTuple):
 
         table, below = table.copy(deep=False), [""] * (table.columns.nlevels - 1)
         for name, outputs in self.of_rows(values).items():
-            if (column := self.free_name(name, table.columns)) != name and warn:
+            if (column := self.free_name(name, table.columns)) != name and warn and name != self.own:
                 warn(f"Node {self.node!r} gives {name!r}, which its table already has. The new column is {column!r}.")
             label = (
                 (column, *below) if isinstance(table.columns, pd.MultiIndex) and type(column) is not tuple else column

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentnb.base.errors import GraphError, UnknownName, suggest
 from agentnb.engine.rows.addresses import Position, as_position, as_tuple
-from agentnb.engine.rows.questions import Asked
+from agentnb.engine.rows.questions import Asked, answer_in, verdict_in
 from agentnb.engine.state.approvals import QUESTION
 from agentnb.record.calls import Listed
 from agentnb.record.effects import OUTCOMES
@@ -117,8 +117,7 @@ def inputs(
     view: RunView, path: str, name: str | None = None, row: Position = None, iteration: Position = None
 ) -> pd.DataFrame:
     holder, node = view.plan.find(path)
-    with view.record.lock:
-        scope, _ = view.scope_at(path, next(iter(view.latest(path, row, iteration)), None), as_tuple(row))
+    scope, _ = view.scope_for(path, row, iteration)
     values = scope.values_for(node.name)
     sources = {}
     for local, read in holder.reads[node.name].items():
@@ -202,13 +201,19 @@ def tool_calls(view: RunView, listed: list[Listed]) -> pd.DataFrame:
     return _with_index(view, table, [call.address for call in listed])
 
 
-def questions(view: RunView, asked: Asked) -> pd.DataFrame:
+def questions(view: RunView, asked: Asked, *, verdicts: bool = False) -> pd.DataFrame:
     """With what may be edited, a tool call's arguments, and the row's own columns."""
     records = [
         _place(view, address) | {name: isolate(part) for name in QUESTION if (part := result.detail(name)) is not None}
         for address, result in asked.items()
     ]
-    table = _with_index(view, table_of(records, ["node", "row", "iteration", "question"]), list(asked))
+    for record, result in zip(records, asked.values(), strict=True) if verdicts else ():
+        answer = answer_in(result) or {}
+        record |= {"verdict": verdict_in(result)} | {
+            name: answer[name] for name in ("text", "reason") if answer.get(name) is not None
+        }
+    columns = ["node", "row", "iteration", *["verdict"] * verdicts, "question"]
+    table = _with_index(view, table_of(records, columns), list(asked))
     items = zip(asked, view.items_at(list(asked)), strict=True)
     own = table_of([_own_columns(item) if address.rows else {} for address, item in items])
     taken = {*table.columns, "index"}

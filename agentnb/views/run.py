@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from agentnb.base.errors import GraphError
 from agentnb.engine.controller import Controller
-from agentnb.engine.rows.addresses import Locator, Position, as_position, as_tuple
-from agentnb.engine.rows.questions import Asked, questions_at, those_where
+from agentnb.engine.rows.addresses import Locator, Position, as_position, as_tuple, row_name
+from agentnb.engine.rows.questions import Asked, answer_in, questions_at, those_where
+from agentnb.engine.state.versions import Version
 from agentnb.record.calls import Listed
 from agentnb.record.events import Call
 from agentnb.record.results import Address, NodeStatus, Result, RunStatus, is_within
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
-from agentnb.views.wording import row_name
+from agentnb.views.wording import count
 
 
 class RunView(Locator):
@@ -40,6 +42,28 @@ class RunView(Locator):
         return self._controller.upcoming()
 
     @property
+    def stop_at(self) -> Address | None:
+        """The node at whose breakpoint the run rests."""
+        return self._controller.stop_at
+
+    @property
+    def versions(self) -> list[Version]:
+        """Where the run took up an edit or a rerun in this process, oldest first."""
+        return list(self._controller.versions)
+
+    def earlier(self, back: int) -> RunView:
+        """The run as it stood before the last of its `versions`, or before one further back."""
+        versions = self.versions
+        if type(back) is not int or not 1 <= back <= len(versions):
+            raise GraphError(
+                f"Run {self.record.id} has taken up {count(len(versions), 'change')} in this process, so it "
+                f"cannot go back by {back!r}. graph.runs() lists the other runs."
+            )
+        version = versions[-back]
+        record = self._controller.record.as_of(version.events)
+        return RunView(Controller(version.plan, record, self.options, self.store, None))
+
+    @property
     def sample(self) -> str:
         """Such as "sample of 20, seed 1". Empty for a full run."""
         size, seed = self.record.options.get("sample"), self.record.options.get("seed")
@@ -62,9 +86,13 @@ class RunView(Locator):
         for path, _, _ in self.plan.walk():
             yield from self.record.results(path, noted=noted) if is_within(path, within) else ()
 
-    def questions(self, path: str = "", row: Position = None, *, where: str | None = None) -> Asked:
-        """What waits for an answer, at or inside the node at `path`."""
-        asked = questions_at(self, path, as_tuple(row))
+    def questions(
+        self, path: str = "", row: Position = None, *, where: str | None = None, answered: bool = False
+    ) -> Asked:
+        """What waits for an answer, at or inside the node at `path`. With `answered`, also what has one."""
+        others = [NodeStatus.PENDING, NodeStatus.COMPLETED] * answered
+        found = questions_at(self, path, as_tuple(row), [NodeStatus.WAITING, *others])
+        asked = {at: each for at, each in found.items() if each.status is NodeStatus.WAITING or answer_in(each)}
         return asked if where is None else those_where(self, asked, where)
 
     def listed(self, path: str | None = None, *, tools: bool = False) -> list[Listed]:
@@ -121,3 +149,14 @@ class Viewable(Protocol):
 
     @property
     def graph(self) -> HasRuns: ...
+
+
+class EarlierRun(NamedTuple):
+    """A run as it once stood, to give to `compare`."""
+
+    view: RunView
+    graph: HasRuns
+
+    @property
+    def id(self) -> str:
+        return self.view.record.id

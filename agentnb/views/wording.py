@@ -1,13 +1,8 @@
-"""Counts, rows, times and prices in words."""
+"""Counts, times and prices in words."""
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def row_name(position: object, label: object) -> str:
-    """Such as "row 3", or "row 3 (index 119)" where the two differ."""
-    return f"row {position}" + f" (index {label!r})" * (repr(label) != repr(position))
 
 
 def duration(seconds: float) -> str:

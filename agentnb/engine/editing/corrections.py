@@ -7,8 +7,10 @@ from typing import Any
 
 from agentnb.base.errors import GraphError, NodeError
 from agentnb.engine.editing import invalidation
+from agentnb.engine.editing.answers import Answers
 from agentnb.engine.rows import layout
 from agentnb.engine.rows.addresses import Locator, Position, as_tuple
+from agentnb.engine.rows.questions import questions_at
 from agentnb.engine.state.execution import afresh_key
 from agentnb.engine.state.scope import published
 from agentnb.engine.state.session import RunState
@@ -20,6 +22,21 @@ from agentnb.store.effects import Effect
 from agentnb.values.codec import Unstorable
 from agentnb.values.identity import content_of
 from agentnb.values.types import isolate
+
+
+def filled_in(locator: Locator, path: str, row: Position, value: Any, node: Node | None = None) -> Any:
+    """A correction may name only the outputs that were wrong, and need not name the only one."""
+    node = node or locator.plan.find(path)[1]
+    if not (names := node.output_names) or node.gate:
+        return value
+    if not isinstance(value, dict):
+        return {names[0]: value} if len(names) == 1 else value
+    record = locator.record
+    for address in locator.latest(path, row) if value.keys() < {*names} else ():
+        result = record.at(locator.address_of(address, row)) if record.rows(address) else record.get(address)
+        if result and result.status is NodeStatus.COMPLETED and isinstance(result.value, dict):
+            return result.value | value
+    return value
 
 
 class Corrections:
@@ -34,7 +51,8 @@ class Corrections:
         address = self._only_address(path, row)
         position, rows = self._locator.own_row(address, row), record.rows(address)
         try:
-            value = isolate(value if node.for_each and position is None else node.checked(value))
+            is_whole_map = node.for_each and position is None
+            value = isolate(value if is_whole_map else node.checked(filled_in(self._locator, path, row, value)))
             for name in node.output_mapping.values() if position is None else ():
                 published(node, name, value)
         except (ValueError, NodeError) as error:
@@ -110,7 +128,12 @@ class Corrections:
 
     def rerun(self, path: str, row: Position) -> None:
         record, locator, plan = self._record, self._locator, self._run.plan.find(path)[0]
+        answers = Answers(self._run)
+        # Or a new run would go on with the answer that is to be given again.
+        if answered := questions_at(locator, path, as_tuple(row), (NodeStatus.PENDING, NodeStatus.COMPLETED)):
+            answers.store(answered, None)
         with record.lock:
+            self._run.before_redoing("rerun")
             places = {address: locator.address_of(address, row) for address in locator.latest(path, row)}
             for address, place in places.items():
                 if place == address:

@@ -111,7 +111,24 @@ class Locator:
     def labels(self, address: Address) -> tuple[Any, ...]:
         """The label of each row in `address`. That of a list's item is its position."""
         around = zip(self.record.maps_around(address), self.record.positions(address) or (), strict=False)
-        return tuple(_label(rows, position) for rows, position in around)
+        return tuple(_label(rows.root.mapped.source, position) for rows, position in around)
+
+    def labels_at(self, path: str, row: Position) -> tuple[Any, ...]:
+        """The labels of these rows of the maps around a node, which need not have begun."""
+        positions = as_tuple(row)
+        found = []
+        for depth, (level, position) in enumerate(zip(self.levels(path), positions, strict=False)):
+            source = self._first_source(level, positions[:depth], ())
+            if not 0 <= position < len(source):
+                raise GraphError(f"Node {level!r} has no row {position}: it has {len(source):,} rows.")
+            found.append(_label(source, position))
+        return tuple(found)
+
+    def place_name(self, address: Address) -> str:
+        """Such as "'replies.draft', row 3 (index 119), pass 2"."""
+        return ", ".join(
+            [repr(address.node), *place(self.record.positions(address), self.labels(address), address.passes)]
+        )
 
     def _first_source(self, path: str, outer: Positions, passes: tuple[int, ...]) -> Any:
         """A list or table with the index that the map at `path` has."""
@@ -160,13 +177,23 @@ class Locator:
             scope = scope.child(node, values, within) if inputs else Scope(inner, self.record, {}, within)
         raise AssertionError
 
+    def scope_for(self, path: str, row: Position, iteration: Position) -> tuple[Scope, bool]:
+        """`scope_at`, for a row and a pass. That may be the pass that the node is about to make."""
+        rows, passes = as_tuple(row), as_tuple(iteration)
+        with self.record.lock:
+            if passes and not self.record.latest(path, rows[: self.depth(path)[0]], passes):
+                scope, ready = self.scope_at(path, None, rows)
+                if ready and scope.address(path.rpartition(".")[2]).passes == passes:
+                    return scope, True
+            address = next(iter(self.latest(path, row, iteration)), None)
+            scope, ready = self.scope_at(path, address, rows)
+            return scope, ready or bool(address and self.record.rows(address))
+
     def values_at(self, path: str, row: Position = None, iteration: Position = None) -> dict[str, Any]:
         """What the node read, or will read; with `item` if it is mapped (by default its first)."""
-        with self.record.lock:
-            address = next(iter(self.latest(path, row, iteration)), None)
-            scope, ready = self.scope_at(path, address, as_tuple(row))
+        scope, ready = self.scope_for(path, row, iteration)
         node = self.plan.find(path)[1]
-        if not ready and not (address and self.record.rows(address)):
+        if not ready:
             raise GraphError(f"The inputs of {path!r} are not there yet. Run the nodes before it first.")
         values = scope.values_for(node.name)
         if node.for_each:
@@ -207,8 +234,18 @@ class Locator:
         return found
 
 
-def _label(rows: Rows, position: int) -> Any:
-    source = rows.root.mapped.source
+def place(positions: Positions | None, labels: tuple[Any, ...], passes: tuple[int, ...]) -> list[str]:
+    """The row and the pass in words, where there are any."""
+    row = [row_name(as_position(positions), labels[0] if len(labels) == 1 else labels)] if positions else []
+    return row + [f"pass {as_position(passes)}"] * bool(passes)
+
+
+def row_name(position: object, label: object) -> str:
+    """Such as "row 3", or "row 3 (index 119)" where the two differ."""
+    return f"row {position}" + f" (index {label!r})" * (repr(label) != repr(position))
+
+
+def _label(source: Any, position: int) -> Any:
     return source.index[position : position + 1].tolist()[0] if is_table(source) else position
 
 

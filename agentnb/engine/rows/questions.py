@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from agentnb.base.errors import GraphError, NodeError
 from agentnb.engine.rows.addresses import Locator
@@ -35,6 +36,17 @@ def questions_at(
             results = zip(wanted, record.row_results(rows, wanted), strict=True)
             found |= {address.row(rows.ids[at]): each for at, each in results if each}
     return {address: result for address, result in found.items() if result.detail("question") is not None}
+
+
+def answer_in(asked: Result) -> dict[str, Any] | None:
+    """The person's answer to a question, whether or not the run has gone on with it."""
+    answer = asked.value if asked.status is NodeStatus.COMPLETED else asked.detail("answer")
+    return answer if isinstance(answer, dict) and "approved" in answer else None
+
+
+def verdict_in(asked: Result) -> str:
+    answer = answer_in(asked)
+    return "waiting" if answer is None else "approved" if answer["approved"] else "rejected"
 
 
 def those_where(locator: Locator, asked: Asked, condition: str) -> Asked:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from agentnb.base import threads
 from agentnb.engine.state.options import Options
+from agentnb.engine.state.versions import Version
 from agentnb.record.recorder import Recorder
 from agentnb.record.results import Address
 from agentnb.spec.context import RunFacts
@@ -38,7 +39,13 @@ class RunState:
     """`None` for a run that uses the store without being recorded there."""
     released: set[Address] = field(default_factory=set)
     """Where a breakpoint has already had its effect."""
+    versions: list[Version] = field(default_factory=list)
     shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def before_redoing(self, cause: str) -> None:
+        """Call before results are forgotten on purpose, so that the new ones can be compared with them."""
+        if (version := Version.of(self.plan, self.record, cause)).finished:
+            self.versions.append(version)
 
 
 @dataclass
@@ -58,6 +65,8 @@ class Session:
         self.holding = self.paused = self.stopped = False
         """No new node; nor new row or call; nor waiting for those under way."""
         self.reason = ""
+        self.stop_at: Address | None = None
+        """The node that a breakpoint holds back."""
         self.on_answer: set[Callable[[], None]] = set()
         """What gives the nodes that wait for a person another go. Guarded by the record's lock."""
         self.closers: list[Callable[[], Awaitable[None]]] = []

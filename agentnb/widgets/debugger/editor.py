@@ -11,10 +11,10 @@ import ipywidgets as w
 
 from agentnb.base.errors import GraphError
 from agentnb.base.markup import tag
+from agentnb.engine.rows.addresses import row_name
 from agentnb.record.results import Address, NodeStatus
 from agentnb.values.schemas import Schema
 from agentnb.values.types import is_table, isolate, rows_of
-from agentnb.views.wording import row_name
 from agentnb.widgets.debugger import fields, parts
 from agentnb.widgets.debugger.driver import Driver, explain
 from agentnb.widgets.debugger.fields import Field, schema_of
