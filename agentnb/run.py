@@ -323,6 +323,25 @@ class Run(Generic[G]):
         self._controller.answer(lambda: Choice(node, listed_rows(self.view, node, row, index), where), None)
         return self
 
+    # Labels. They change nothing in the run.
+
+    def label(self, node: str, value: Any = None, row: Position = None, *, index: Any = None) -> Self:
+        """Store the right answer for a row or, with no `value`, confirm the node's. A dict may name only wrong outputs.
+
+        The row counts as picked, so it is scored apart from those that `review` draws at random.
+        """
+        from agentnb.evaluation.labelling.editing import label
+
+        label(self, node, value, row, index)
+        return self
+
+    def unlabel(self, node: str, row: Position = None, *, index: Any = None) -> Self:
+        """Take back the label of a row."""
+        from agentnb.evaluation.labelling.editing import unlabel
+
+        unlabel(self, node, row, index)
+        return self
+
     # Tables.
 
     def inputs(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from agentnb.base.errors import GraphError, suggest
 from agentnb.engine.rows.addresses import as_position
 from agentnb.record.events import Call
 from agentnb.record.results import BY_A_PERSON, PENDING, Address, Lost, NodeStatus, Result
-from agentnb.spec.node import ITEM
+from agentnb.spec.node import ITEM, Node
 from agentnb.spec.pins import fields_shown
 from agentnb.values.types import SKIPPED, is_table, isolate, rows_of, table_of, with_named_index
 from agentnb.views.run import RunView
@@ -143,7 +143,7 @@ class Cases:
     @cached_property
     def output_names(self) -> list[str]:
         given = (name for case in self.each for name in self.outputs(case))
-        return list(dict.fromkeys([*(self.node.output_names or ()), *given])) or [self.node.name]
+        return answered_by(self.node, [*(self.node.output_names or ()), *given]) or [self.node.name]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -189,6 +189,13 @@ class Cases:
         rows = {case.rows[:depth] for case in self.each}
         standing = filter(record.stands, record.listed(Address(self.path)))
         return record.read(call for call in standing if (record.positions(call.address) or ())[:depth] in rows)
+
+
+def answered_by(node: Node, names: Iterable[str]) -> list[str]:
+    """The outputs that can be right or wrong. How sure the model was of one is not among them."""
+    names = list(dict.fromkeys(names))
+    beside = {f"{name}_confidence" for name in names} if getattr(node, "confidence", None) else ()
+    return [name for name in names if name not in beside]
 
 
 def _set_above(path: str) -> Result:

@@ -42,7 +42,7 @@ class Labels:
 
     def __init__(self, node: Node, output: str, expected: list[Any], actual: list[Any], ordered: bool) -> None:
         self.output = output
-        options = _options(node, output)
+        options = schemas_of(node, output)
         self.declared = _listed(node, options) or _booleans(actual)
         self.categorical = bool(self.declared) or all(value is None or _is_label(value) for value in expected)
         """Whether the values are labels, so that F1 and a confusion matrix mean something."""
@@ -144,6 +144,19 @@ def fingerprint(value: Any) -> str:
         return repr(value)
 
 
+def as_written(value: Any) -> str:
+    """`value` as the text of a cell, the same whether or not it has been through a file."""
+    if isinstance(value, str):
+        value = parsed(value)
+    return "" if (value := _bare(value)) is None else for_files.text(value)
+
+
+def declared_labels(node: Node, output: str) -> list[Any]:
+    """The values that the node's `outputs` allow for `output`, or for its items."""
+    options = schemas_of(node, output)
+    return _listed(node, options) or _listed(node, [each["items"] for each in options if "items" in each])
+
+
 def in_any_order(value: Any) -> Any:
     """`value`, the same however its lists are ordered."""
     if isinstance(value := _bare(value), dict):
@@ -173,11 +186,12 @@ def _read_like(actual: list[Any], expected: list[Any]) -> list[Any]:
     if given and all(isinstance(value, str) and _DAY.fullmatch(value) for value in given):
         expected = [each.replace(tzinfo=None) if isinstance(each, dt.datetime) else each for each in expected]
     elif given and all(isinstance(value, list | dict) for value in given):
-        expected = [_parsed(each) if isinstance(each, str) else each for each in expected]
+        expected = [parsed(each) if isinstance(each, str) else each for each in expected]
     return list(map(_bare, expected))
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
+    """The list or dict that `text` spells, or else `text`."""
     for parse in (json.loads, ast.literal_eval) if text.lstrip().startswith(("[", "{")) else ():
         with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return parse(text.strip())
@@ -215,7 +229,7 @@ def _booleans(values: list[Any]) -> list[Any]:
     return [True, False] if {type(twin(value)) for value in values if value is not None} == {bool} else []
 
 
-def _options(node: Node, output: str) -> list[dict[str, Any]]:
+def schemas_of(node: Node, output: str) -> list[dict[str, Any]]:
     """The schemas that a model node allows for `output`."""
     return _alternatives(node, [shape.fields.get(output)]) if (shape := getattr(node, "shape", None)) else []
 

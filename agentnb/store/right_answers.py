@@ -1,4 +1,4 @@
-"""What people said a node's answers should be, such as pins. It is their work, so nothing prunes it."""
+"""What people said a node's answers should be, as pins and labels. It is their work, so nothing prunes it."""
 
 from __future__ import annotations
 
@@ -63,6 +63,17 @@ class RightAnswers:
 
         if moves:
             self._store.commit(move)
+
+    def copy(self, pairs: Mapping[Owner, Owner]) -> None:
+        """Give each second owner the first one's, from every notebook, except where it has a newer word."""
+        statement = (
+            "insert or replace into right_answers select null, kind, ?1, ?2, key, notebook, created, data "
+            "from right_answers as old where kind = ?3 and graph = ?4 and node = ?5 and not exists ("
+            "select 1 from right_answers where kind = ?3 and graph = ?1 and node = ?2 and key = old.key "
+            "and created >= old.created) order by number"
+        )
+        rows = [(*new, self._kind, *old) for old, new in pairs.items()]
+        self._store.commit(lambda connection: connection.executemany(statement, rows).rowcount)
 
 
 def _this_notebook(store: Store) -> str:

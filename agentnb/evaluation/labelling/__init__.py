@@ -1,0 +1,1 @@
+"""Labels: what people said the right answers are. They score a node, and never change a run."""

@@ -1,0 +1,123 @@
+"""What a person may give as the right value of each output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from agentnb.base.errors import GraphError, NodeError, brief, suggest
+from agentnb.evaluation.labelling.label import spelt
+from agentnb.evaluation.labels import as_written, declared_labels, parsed, schemas_of
+from agentnb.spec.node import Node
+from agentnb.values.outputs import Outputs
+from agentnb.values.types import is_missing, twin
+from agentnb.views.run import RunView
+
+_FROM_TEXT: dict[str, tuple[TypeAdapter[Any], str]] = {
+    "boolean": (TypeAdapter(bool), "true or false"),
+    "integer": (TypeAdapter(int), "a whole number"),
+    "number": (TypeAdapter(float), "a number"),
+}
+
+
+@dataclass
+class Output:
+    name: str
+    schemas: list[dict[str, Any]] = field(default_factory=list)
+    """Its value fits one of these. With none, it may be anything."""
+    choices: dict[Any, str] = field(default_factory=dict)
+    """Its labels, or those of its items if it is a list, with their definitions."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What the schemas refer to."""
+
+    @cached_property
+    def type(self) -> str | None:
+        """As JSON Schema names it, if there is just one."""
+        types = {str(each.get("type")) for each in self.schemas} - {"null"}
+        return types.pop() if len(types) == 1 else None
+
+    @cached_property
+    def optional(self) -> bool:
+        """Whether "there is none" is an answer."""
+        return any(each.get("type") == "null" for each in self.schemas)
+
+    def read(self, given: Any) -> Any:
+        """What was typed or stood in a cell, as the node would give it. Raises `ValueError` if it never could."""
+        if is_blank(given):
+            if not self.optional:
+                raise ValueError(f"{self.name!r} needs a value.")
+            return None
+        if not self.schemas:
+            return given
+        value = twin(given)
+        if self.type in ("array", "object") and isinstance(value, str):
+            value = parsed(value)
+        if self.choices and self.type != "array":
+            return self._chosen(value)
+        if self.choices and isinstance(value, list | tuple | set):
+            value = [self._chosen(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
+        elif self.type == "string" and isinstance(value, int | float):  # A file does not say that 7 is text.
+            value = as_written(value)
+        elif self.type in _FROM_TEXT:
+            adapter, wanted = _FROM_TEXT[self.type]
+            try:
+                value = adapter.validate_python(value.strip() if isinstance(value, str) else value)
+            except ValueError:
+                raise ValueError(f"{self.name!r} is {wanted}, not {brief(given, 60)!r}.") from None
+        try:
+            return self._shape.check({self.name: value})[self.name]
+        except ValueError as error:
+            raise ValueError(f"{str(error).rstrip('.')}.") from None
+
+    def fits(self, value: Any) -> bool:
+        try:
+            self.read(value)
+        except ValueError:
+            return False
+        return True
+
+    def _chosen(self, value: Any) -> Any:
+        for same in (spelt, lambda each: spelt(each).casefold()):
+            if found := [label for label in self.choices if same(label) == same(value)]:
+                return found[0]
+        raise ValueError(
+            f"{brief(value, 60)!r} is not among the choices of {self.name!r}.{suggest(value, self.choices)}"
+        )
+
+    @cached_property
+    def _shape(self) -> Outputs:
+        schema = self.schemas[0] if len(self.schemas) == 1 else {"anyOf": self.schemas}
+        return Outputs({"type": "object", "properties": {self.name: schema}, "$defs": self.shared})
+
+
+def outputs_of(node: Node, names: Sequence[str], values: Mapping[str, Any] | None) -> dict[str, Output]:
+    """`values` are what the node reads, which its choices may come from. Without them only fixed choices are known."""
+    shape, defined = getattr(node, "shape", None), _definitions(node, values or {})
+    if not shape:
+        return {name: Output(name, [{"type": "string"}] * node.gives_text) for name in names}
+    found = {}
+    for name in names:
+        labels = defined.get(name) or dict.fromkeys(declared_labels(node, name), "")
+        choices = {} if all(isinstance(label, bool) for label in labels) else labels
+        found[name] = Output(name, schemas_of(node, name), choices, shape.schema.get("$defs", {}))
+    return found
+
+
+def outputs_at(view: RunView, path: str, names: Sequence[str], row: tuple[int, ...]) -> dict[str, Output]:
+    node = view.plan.find(path)[1]
+    return outputs_of(node, names, view.values_at(path, row or None) if getattr(node, "choices", None) else None)
+
+
+def _definitions(node: Node, values: Mapping[str, Any]) -> dict[str, dict[Any, str]]:
+    try:
+        return dict(node.definitions(values)) if hasattr(node, "definitions") else {}
+    except (NodeError, GraphError, KeyError):  # They come from a node that has not run.
+        return {}
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or is_missing(value) or (isinstance(value, str) and not value.strip())
