@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from agentnb.base.errors import StoreError, warn
 from agentnb.evaluation import pins, stored_pins
+from agentnb.evaluation.labelling.stored import follow_nodes
 from agentnb.graph import Graph
 from agentnb.views.wording import count
 
@@ -36,6 +37,7 @@ class PinWatcher:
 def follow_renaming(graph: Graph, old: str, new: str) -> None:
     with _going_on():
         stored_pins.rename_nodes(graph.name, {old: new}, anywhere=False)
+        follow_nodes(graph.name, {old: new})
 
 
 @contextmanager
