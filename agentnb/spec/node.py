@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -192,6 +192,20 @@ class Node(Definition):
     def fields_read(self, name: str) -> tuple[str, ...] | None:
         """The fields of `name` that the kind reads, or `None` if it may read any."""
         return None
+
+    def definitions(self, values: Mapping[str, Any]) -> dict[str, dict[Any, str]]:
+        """For each output that is limited to labels, those and their definitions, where the node reads `values`."""
+        return {}
+
+    @property
+    def confidences(self) -> dict[str, str]:
+        """For each output whose confidence is told, the output that tells it. That one is no answer to score."""
+        return {}
+
+    @property
+    def requests_per_row(self) -> float:
+        """For a node that `asks_once`: more with samples, and a fraction where rows share a request."""
+        return 1
 
     @property
     def own_column(self) -> str | None:
