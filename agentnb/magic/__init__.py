@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.completer import context_matcher
 from IPython.core.magic import no_var_expand
 
+from agentnb.base.garbage import collecting_rarely
 from agentnb.magic.session import Session, brief_reports
+from agentnb.views import graphviz_wasm
 
 if TYPE_CHECKING:
     from IPython.core.completer import CompletionContext
@@ -47,7 +50,8 @@ def register(shell: InteractiveShell) -> None:
         With no KIND, the body is YAML or JSON that holds several nodes, in any format that `agentnb.load` reads.
         `%workflow?` tells how to run, connect and export.
         """
-        from agentnb.magic.cell import declare
+        with _starting():
+            from agentnb.magic.cell import declare
 
         with brief_reports():
             declare(session, line, session.as_typed(body))
@@ -72,7 +76,8 @@ def register(shell: InteractiveShell) -> None:
 
         `%%workflow?` tells how to declare nodes.
         """
-        from agentnb.magic.commands import obey
+        with _starting():
+            from agentnb.magic.commands import obey
 
         with brief_reports():
             return obey(session, line)
@@ -81,6 +86,12 @@ def register(shell: InteractiveShell) -> None:
     shell.register_magic_function(line_magic, "line", "workflow")
     if _complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(_complete)
+
+
+def _starting() -> AbstractContextManager[None]:
+    """For the imports of the first cell."""
+    graphviz_wasm.warm_up()
+    return collecting_rarely()
 
 
 @context_matcher(identifier="agentnb")  # type: ignore[untyped-decorator]
