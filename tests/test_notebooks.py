@@ -1,50 +1,87 @@
-"""Every notebook runs, on the embedded model, in a copy of its folders."""
+"""Every tutorial gives its saved outputs, on the embedded model, and runs again in the same kernel.
+
+After a change to what they show, `make notebooks` saves them anew.
+"""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 from functools import cache
 
 import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 import agentnb
 from agentnb.values.plain import for_files
-from tests.support.machine import ROOT
+from tests.support.tutorials import NOTEBOOKS, ROOT, environment, fresh_copy
 
-NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 every_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
 
-def python(*arguments, cwd, **environment):
+def python(*arguments, **options):
     command = [sys.executable, "-m", *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+
+
+def nbval_twice(path):
+    """The first Run All is compared with the saved outputs. The second finds the stored replies, and must not fail."""
+    notebook = nbformat.read(path, as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    notebook.cells += [new_code_cell(cell.source, metadata=cell.metadata) for cell in code]
+    nbformat.write(notebook, path)
+    options = ["--nbval", "--nbval-current-env", "--nbval-cell-timeout=280", "-o", f"pythonpath={ROOT.as_posix()}"]
+    plugins = ["--disable-plugin-autoload", "-p", "nbval.plugin", "-p", "tests.support.stable_outputs"]
+    return python("pytest", path.name, "-vv", *options, *plugins, cwd=path.parent, env=environment(path))
 
 
 @pytest.fixture(scope="module")
-def run_with_nbval(tmp_path_factory):
-    """Runs a notebook once, and gives the folder that it ran in."""
+def checked(tmp_path_factory):
+    """Checks a notebook once, and gives the folder that it ran in."""
 
     @cache
-    def run(notebook):
-        copy = tmp_path_factory.mktemp(notebook.stem)
-        for folder in ("notebooks", "examples"):
-            shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns(".*", "output"))
-        options = ["--nbval-lax", "--nbval-current-env", "--nbval-cell-timeout=280", "--tb=short"]
-        python("pytest", notebook.name, *options, cwd=copy / "notebooks", JPY_SESSION_NAME=notebook.name)
+    def check(notebook):
+        copy = fresh_copy(tmp_path_factory.mktemp(notebook.stem))
+        done = nbval_twice(copy / "notebooks" / notebook.name)
+        assert done.returncode == 0, done.stdout + done.stderr
         return copy
 
-    return run
+    return check
 
 
 @pytest.mark.slow
 @every_notebook
-def test_it_runs(run_with_nbval, notebook):
-    run_with_nbval(notebook)
+def test_it_gives_its_saved_outputs_and_passes_run_all_twice(checked, notebook):
+    checked(notebook)
+
+
+@pytest.mark.slow
+def test_the_check_fails_on_a_changed_value_or_a_second_run_that_raises_and_not_on_what_varies(tmp_path):
+    def table(accuracy, seconds, reply):
+        head = "<thead><tr><th>accuracy</th><th>seconds</th><th>reply</th></tr></thead>"
+        return f"<table>{head}<tbody><tr><td>{accuracy}</td><td>{seconds}</td><td>{reply}</td></tr></tbody></table>"
+
+    def cell(source, kind, saved, *tags):
+        output = new_output(kind, text=saved) if kind == "stream" else new_output("display_data", {kind: saved})
+        return new_code_cell(source, outputs=[output], execution_count=1, metadata={"tags": list(tags)})
+
+    def showing(*cells):
+        return f"display({{'text/html': {table(*cells)!r}}}, raw=True)"
+
+    saved = table(0.75, 1.5, "Hello")
+    cells = [
+        cell(showing(0.75, 22.25, "Good day"), "text/html", saved, "varies:reply"),
+        cell("print('Run 20270101-010203-abcdef took 2.5 s')", "stream", "Run 20261225-215350-550a8d took 31 ms\n"),
+        cell("display(1, display_id=True).update(2)", "text/plain", "2"),
+        cell(showing(0.5, 1.5, "Hello"), "text/html", saved),
+        cell(showing(0.75, 1.5, "Good day"), "text/html", saved),
+        cell("print('19 calls')", "stream", "20 calls\n"),
+        cell("assert 'ran' not in dir(); print(ran := 1)", "stream", "1\n"),
+    ]
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(new_notebook(cells=cells), path := tmp_path / "notebooks" / "changed.ipynb")
+    failed = [line.split()[2] for line in nbval_twice(path).stdout.splitlines() if line.startswith("FAILED")]
+    assert failed == ["3", "4", "5", "13"]
 
 
 @every_notebook
@@ -57,13 +94,13 @@ def test_it_was_saved_whole_and_reads_without_a_kernel(notebook):
 
 
 @pytest.mark.slow
-def test_the_quickstarts_export_gives_its_values_in_another_process_and_folder(run_with_nbval, tmp_path, monkeypatch):
-    examples = run_with_nbval(ROOT / "notebooks" / "01_quickstart.ipynb") / "examples"
+def test_the_quickstarts_export_gives_its_values_in_another_process_and_folder(checked, tmp_path, monkeypatch):
+    examples = checked(ROOT / "notebooks" / "01_quickstart.ipynb") / "examples"
     export = examples / "triage.json"
     assert export.read_text("utf-8") == (ROOT / "examples" / "triage.json").read_text("utf-8")
 
     arguments = ["--input", "n=20", "--output", "triage=rows.json", "--json", "--trust"]
-    ends = json.loads(python("agentnb", "run", export, *arguments, cwd=tmp_path))
+    ends = json.loads(python("agentnb", "run", export, *arguments, cwd=tmp_path, check=True).stdout)
     assert not agentnb.open_run(agentnb.runs().id[0]).calls()["cached"].any()
 
     monkeypatch.chdir(examples)
