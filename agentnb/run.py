@@ -25,7 +25,7 @@ from agentnb.spec.plan import Plan
 from agentnb.values.types import SKIPPED, isolate
 from agentnb.views import effects, frames
 from agentnb.views.gaps import gaps
-from agentnb.views.run import RunView
+from agentnb.views.run import EarlierRun, RunView
 from agentnb.views.shown import shown
 from agentnb.views.wording import dollars
 
@@ -371,9 +371,14 @@ class Run(Generic[G]):
     def tool_calls(self, node: str | None = None) -> pd.DataFrame:
         return frames.tool_calls(self.view, self.view.listed(node, tools=True))
 
-    def questions(self) -> pd.DataFrame:
-        """A row for each approval that waits, with the columns of the row that it is about."""
-        return frames.questions(self.view, self.view.questions())
+    def questions(self, node: str | None = None, *, answered: bool = False) -> pd.DataFrame:
+        """A row for each approval that waits, with the columns of the row that it is about.
+
+        With `answered`, those that have an answer are there too, with their `verdict`, edited `text` and `reason`.
+        """
+        if node is not None:
+            self._plan.find(node)
+        return frames.questions(self.view, self.view.questions(node or "", answered=answered), verdicts=answered)
 
     def summary(self) -> pd.DataFrame:
         """A row for each node: status, reason or error, rows, time, tokens, spent, saved, and side effects."""
@@ -402,6 +407,10 @@ class Run(Generic[G]):
         from agentnb.widgets.debugger import debug_run
 
         return debug_run(self, static=static)
+
+    def earlier(self, back: int = 1) -> EarlierRun:
+        """This run as it stood before it last took up an edit or a rerun: `compare(run.earlier(), run, node)`."""
+        return EarlierRun(self.view.earlier(back), self._graph)
 
     def timeline(self) -> Any:
         """A picture with a bar for each node, and the critical path marked."""
