@@ -106,6 +106,9 @@ class Graph:
 
     @name.setter
     def name(self, name: str) -> None:
+        from agentnb.evaluation.labelling.stored import follow_graph
+
+        follow_graph(self.workflow, name)
         self._edit(name=name)
 
     @property
@@ -485,6 +488,19 @@ class Graph:
         from agentnb.evaluation.pins import pins
 
         return pins(self, node)
+
+    def labels(self, node: str, part: Literal["dev", "test"] | None = None) -> pd.DataFrame:
+        """A row for each label: what the node read, the right outputs, `_part` and `_drawn`."""
+        from agentnb.evaluation.labelling.tables import labels
+
+        return labels(self, node, part)
+
+    def add_labels(self, node: str, table: pd.DataFrame | FilePath, *, overwrite: bool = False) -> Self:
+        """Store the labels of a table or file shaped like `labels`. Where it disagrees, only `overwrite` takes its."""
+        from agentnb.evaluation.labelling.tables import add_labels
+
+        add_labels(self, node, table, overwrite)
+        return self
 
 
 def _run_of(controller: Controller, workflow: Workflow) -> Run[Graph]:
