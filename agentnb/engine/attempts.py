@@ -24,6 +24,7 @@ from agentnb.engine.state.scope import published
 from agentnb.record.results import Derived, NodeStatus
 from agentnb.spec.node import Node
 from agentnb.spec.pins import Pins
+from agentnb.spec.source import Source
 
 
 def execute(context: NodeContext, source: Feed | None = None, feed: Feed | None = None) -> Awaitable[Any]:
@@ -49,6 +50,8 @@ class _Attempts:
         if context.workflow.tags:
             values |= await tag_contents.contents(context)
         context.values = node.prepare(values)
+        if isinstance(node, Source):
+            context.values[str(node.for_each)] = await node.rows(context)
         if node.cache and not node.gate and node.named_model(context.workflow) is False:
             self._cache = await in_thread(NodeCache.of, context)
         value_of = self._value if self._has_more_to_do else self._directly

@@ -15,6 +15,7 @@ from agentnb.base.garbage import collecting_rarely
 from agentnb.models.model import Model
 from agentnb.spec import tags
 from agentnb.spec.node import ITEM, Container, Node, Read
+from agentnb.spec.source import Source
 from agentnb.spec.workflow import Edge, Workflow
 from agentnb.templates.jinja import expression, template
 
@@ -103,6 +104,7 @@ class Plan:
 
     def _reads_of(self, node: Node) -> dict[str, Read]:
         own = list(node.reads_in(self.workflow))
+        for_its_rows = list(own) if isinstance(node, Source) else []
         if isinstance(node, Container) and (inner := self.inner.get(node.name)):
             supplied = set(node.supplies())
             own += [read for read in inner.open_inputs() if read.name not in supplied]
@@ -113,7 +115,8 @@ class Plan:
         if node.for_each:
             over = set(expression(node.for_each).names)
             self.shared[node.name] = {read.name for read in own} - {ITEM} | set(node.input_mapping.values()) - over
-            own = [*map(Read, expression(node.for_each).names), *(read for read in own if read.name != ITEM)]
+            for_its_rows += map(Read, expression(node.for_each).names)
+            own = [*for_its_rows, *(read for read in own if read.name != ITEM)]
         reads: dict[str, Read] = {}
         for read in own:
             if read.name not in reads or not read.optional:

@@ -50,7 +50,7 @@ class Memos:
         for key, value in values.items():
             tables = self._tables(key := f"{self._kind}:{key}")
             rows.append((key, self._kind, created or time.time(), json.dumps(codec.encode(value, tables))))
-            files += [tables] if tables and tables.unwritten else []
+            files += [tables] if tables and tables.has_unwritten else []
 
         def put(connection: sqlite3.Connection) -> None:
             for tables in files:

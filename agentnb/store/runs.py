@@ -14,6 +14,7 @@ from agentnb.base.errors import UnknownName, listing
 from agentnb.record.results import RunStatus
 from agentnb.store import exchanges
 from agentnb.store.database import Store
+from agentnb.store.files import FOLDER
 from agentnb.store.journal import Journal, stored_events
 
 
@@ -122,7 +123,7 @@ def prune(store: Store, keep: int, days: float, replies: bool) -> int:
             "delete from table_uses where owner not in (select id from runs union select key from memos)"
         )
         used = {digest for (digest,) in connection.execute("select digest from table_uses")}
-        for path in (home / "tables").glob("*.parquet"):
+        for path in (*(home / "tables").glob("*.parquet"), *(home / FOLDER).glob("*")):
             if path.stem not in used:
                 path.unlink()
         left = [id for (id,) in connection.execute("select id from runs")]

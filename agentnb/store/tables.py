@@ -5,24 +5,24 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-import os
 import re
 import sqlite3
-import uuid
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from agentnb.store import files
 from agentnb.store.database import Store
 from agentnb.values import codec, layouts
+from agentnb.values.files import Content
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class TableFiles:
-    """The tables of one `owner`, a run or a memo. A file is kept while it has an owner."""
+    """The tables and files of one `owner`, a run or a memo. A file is kept while it has an owner."""
 
     def __init__(self, store: Store, owner: str) -> None:
         self._store, self._owner = store, owner
@@ -30,6 +30,18 @@ class TableFiles:
         self._read: WeakValueDictionary[str, pd.DataFrame] = WeakValueDictionary()
         self.unwritten: dict[str, bytes] = {}
         """By digest, the files that `put` has made and `write` is to write."""
+        self._unkept: dict[str, list[Content]] = {}
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self.unwritten or self._unkept)
+
+    def put_file(self, content: Content) -> None:
+        if content.digest:
+            self._unkept.setdefault(content.digest, []).append(content)
+
+    def get_file(self, digest: str) -> Content:
+        return files.kept(self._home, digest)
 
     def put(self, table: pd.DataFrame) -> Any:
         known = self._written.get(id(table))
@@ -55,18 +67,16 @@ class TableFiles:
 
     def write(self, connection: sqlite3.Connection) -> None:
         """Within the transaction that refers to the files, so that pruning cannot come between."""
+        uses = [(digest, self._owner) for digest in (*self.unwritten, *self._unkept)]
+        connection.executemany("insert or ignore into table_uses values (?, ?)", uses)
         for digest, data in self.unwritten.items():
-            connection.execute("insert or ignore into table_uses values (?, ?)", (digest, self._owner))
             if not (path := self._path(digest)).exists() or path.read_bytes() != data:
-                partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-                try:
-                    partial.write_bytes(data)
-                    os.replace(partial, path)
-                finally:
-                    partial.unlink(missing_ok=True)
+                files.write_whole(path, data)
+        for contents in self._unkept.values():
+            files.keep(self._home, contents)
 
     def written(self) -> None:
-        self.unwritten = {}
+        self.unwritten, self._unkept = {}, {}
 
     def get(self, reference: Any) -> pd.DataFrame:
         if (known := self._read.get(key := json.dumps(reference))) is not None:
@@ -84,9 +94,13 @@ class TableFiles:
         self._written[id(table)] = weakref.ref(table), reference
         return table
 
-    def _path(self, digest: str) -> Path:
+    @property
+    def _home(self) -> Path:
         assert self._store.home is not None
-        return self._store.home / "tables" / f"{digest}.parquet"
+        return self._store.home
+
+    def _path(self, digest: str) -> Path:
+        return self._home / "tables" / f"{digest}.parquet"
 
 
 def _columns_in(data: bytes) -> list[pd.Series[Any]]:

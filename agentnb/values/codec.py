@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from agentnb.base.errors import NodeError
 from agentnb.values import layouts, models
 from agentnb.values.arrays import ArrayList
+from agentnb.values.files import Content, File, content_in, fixed
 from agentnb.values.types import (
     SCALARS,
     Picture,
@@ -40,11 +42,15 @@ class Unstorable(Exception):
 
 
 class Tables(Protocol):
-    """Somewhere to keep tables apart from the JSON that mentions them."""
+    """Somewhere to keep tables and files apart from the JSON that mentions them."""
 
     def put(self, table: pd.DataFrame) -> Any: ...
 
     def get(self, reference: Any) -> pd.DataFrame: ...
+
+    def put_file(self, content: Content) -> None: ...
+
+    def get_file(self, digest: str) -> Content: ...
 
 
 _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
@@ -133,6 +139,8 @@ def _tagged(value: Any, tables: Tables | None) -> tuple[str, Any]:
         return "zoned", [value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold]
     if isinstance(value, dt.timedelta):
         return "timedelta", [value.days, value.seconds, value.microseconds]
+    if isinstance(value, File):
+        return "file", _file_data(value, tables)
     if isinstance(value, bytes):
         return "bytes", _base64(value)
     for tag, (kind, _) in _AS_TEXT.items():
@@ -148,6 +156,29 @@ def _tagged(value: Any, tables: Tables | None) -> tuple[str, Any]:
     raise Unstorable(type(value).__name__)
 
 
+def _file_data(file: File, tables: Tables | None) -> dict[str, Any]:
+    content, named = content_in(file), {"path": file.path, "page": file.page}
+    if tables:
+        tables.put_file(content)
+        return named | {"digest": content.digest, "problem": content.problem}
+    try:
+        return named | {"bytes": _base64(content.read(file.path))}
+    except NodeError:
+        raise Unstorable(f"File that cannot be read ({file.path})") from None
+
+
+def _file_from(data: Any, tables: Tables | None) -> File:
+    """JSON from elsewhere brings the bytes along. Its path is never opened, so it can name no file of the user's."""
+    if tables and "digest" in data:
+        content = tables.get_file(data["digest"])
+        content.problem = data["problem"]
+    elif isinstance(data, dict) and "bytes" in data:
+        content = Content.of(base64.b64decode(data["bytes"]))
+    else:
+        raise ValueError('a file brings its "bytes" along. To read one by its path, use a files node')
+    return fixed(str(data["path"]), int(data.get("page") or 0) or None, content)
+
+
 def comes_back(value: Any) -> bool:
     """Whether decoding gives `value` again with its exact types, and without a file to read."""
     kind = type(value)
@@ -157,9 +188,8 @@ def comes_back(value: Any) -> bool:
         return all(map(comes_back, value)) and all(map(comes_back, value.values()))
     if kind.__module__ == "numpy" and kind.__name__ != "matrix":
         return hasattr(value, "dtype") and not value.dtype.hasobject
-    return (
-        kind in SCALARS or kind in (bytes, Decimal, dt.date, dt.timedelta) or (kind is dt.datetime and not value.tzinfo)
-    )
+    whole = (bytes, Decimal, dt.date, dt.timedelta, File)
+    return kind in SCALARS or kind in whole or (kind is dt.datetime and not value.tzinfo)
 
 
 def decode(data: Any, tables: Tables | None = None) -> Any:
@@ -205,6 +235,8 @@ def decode(data: Any, tables: Tables | None = None) -> Any:
             return base64.b64decode(value)
         case "model" if tables:
             return models.put_together(*value)
+        case "file":
+            return _file_from(value, tables)
         case "picture":
             return Picture(base64.b64decode(value))
     return _decode_scientific(tag, value)
@@ -277,4 +309,10 @@ class _Hasher:
         return parts
 
     def get(self, reference: Any) -> pd.DataFrame:
+        raise TypeError("A hash cannot be read back.")
+
+    def put_file(self, content: Content) -> None:
+        """Its digest stands for it."""
+
+    def get_file(self, digest: str) -> Content:
         raise TypeError("A hash cannot be read back.")

@@ -17,6 +17,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from agentnb.values.files import File, facts_of
 from agentnb.values.types import cells, is_instance, is_missing, is_series, is_table, rows_of, with_named_index
 
 _SEQUENCES = (list, tuple, range)
@@ -102,6 +103,8 @@ def _tagged(value: Any) -> tuple[str, Any] | None:
         return "date", value.isoformat()
     if isinstance(value, dt.timedelta):
         return "duration", [value.days, value.seconds, value.microseconds, getattr(value, "nanoseconds", 0)]
+    if isinstance(value, File):
+        return "file", facts_of(value)
     if isinstance(value, bytes | bytearray):
         return "bytes", blake2b(value).hexdigest()
     written = (is_instance(value, "pandas", name) for name in ("Period", "Interval"))

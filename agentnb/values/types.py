@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from agentnb.base.errors import suggest
 from agentnb.values.arrays import ArrayList
+from agentnb.values.files import File, as_it_is_now
 from agentnb.values.layouts import objects
 
 if TYPE_CHECKING:
@@ -359,15 +360,15 @@ def isolate(value: Any) -> Any:
         return copy
     if kind is set or is_instance(value, "numpy", "ndarray"):
         return value.copy()
-    return value
+    return as_it_is_now(value) if kind is File else value
 
 
 def _isolate_cells(column: pd.Series[Any]) -> Any:
     copy, held = column.copy(), column.tolist()
-    if {list, dict}.isdisjoint(map(type, held)):
+    if {list, dict, File}.isdisjoint(map(type, held)):
         return copy
     for position, cell in enumerate(held):
-        if type(cell) in (list, dict):
+        if type(cell) in (list, dict, File):
             copy.array[position] = isolate(cell)
     return copy
 

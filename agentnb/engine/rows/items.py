@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from agentnb.base.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
+from agentnb.spec.source import Source
 from agentnb.templates.jinja import expression
 from agentnb.values.identity import content_of, hash_of
 from agentnb.values.keys import RowId, ids_by_content, ids_by_key
@@ -58,6 +59,8 @@ class Items:
 
 def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None, seed: int | None = None) -> Items:
     assert node.for_each is not None
+    if isinstance(node, Source) and node.for_each not in values:
+        raise NodeError("It has no rows until it has begun.")
     given = values[node.for_each] if node.for_each in values else expression(node.for_each).evaluate(values)
     whole = (
         _groups(node, given) if node.group_by else Items.of(given if is_table(given) else _listed(node, given), node)
