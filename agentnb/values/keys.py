@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -54,6 +55,11 @@ def ids_by_key(source: Any, key: Sequence[str]) -> list[RowId]:
             "Drop the duplicates, or add a column to the key."
         )
     return list(first)
+
+
+def drawn(ids: Sequence[RowId], count: int, seed: int) -> list[int]:
+    """Each row draws a lot by its identity, so a larger sample holds a smaller one, whatever the order of the table."""
+    return sorted(heapq.nsmallest(count, range(len(ids)), key=lambda at: hash_of(f"{seed} {ids[at]}")))
 
 
 def _keys(source: Any, key: Sequence[Any]) -> tuple[Sequence[Any], Sequence[dict[Any, Any]]]:

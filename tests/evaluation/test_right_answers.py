@@ -104,6 +104,19 @@ def test_precision_and_recall_are_those_of_scikit_learn(server, seed):
     assert scores["recall"] == pytest.approx(recall_score(true, given, average="micro"))
 
 
+def test_records_count_as_items_only_when_all_of_their_fields_are_right(server):
+    line = create_model("Line", name=(str, ...), amount=(float, ...))
+    tea, jam = {"name": "Tea", "amount": 2}, {"name": "Jam", "amount": 3.5}
+    answers = [[jam, {"amount": 2.0, "name": "Tea"}], [tea, jam | {"amount": 35}, tea]]
+    run = answering(server, typed(list[line]), answers, [[tea, jam]] * 2)
+
+    with pytest.warns(AgentnbWarning, match="In 1 of 2 rows.*only in its order"):
+        assert run.evaluate("ask", "right").scores["accuracy"] == 0
+    scores = run.evaluate("ask", "right", ordered=False).scores
+
+    assert [scores[name] for name in ("accuracy", "precision", "recall")] == [1 / 2, 3 / 5, 3 / 4]
+
+
 def test_a_comparison_can_ignore_order(server):
     tags = ["late", "broken"]
     before = answering(server, TAGS, [tags] * 8, [tags] * 8)

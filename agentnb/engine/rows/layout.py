@@ -31,6 +31,13 @@ def rows_above(scope: Scope, node: Node) -> Rows | None:
     return scope.record.rows(found[1].address) if found else None
 
 
+def maker_of(scope: Scope, node: Node) -> Node | None:
+    """The node whose whole value `node` runs over."""
+    read = scope.plan.reads[node.name].get(node.for_each or "")
+    found = scope.writer_of(read.name) if read and not node.group_by else None
+    return scope.plan.nodes[found[0]] if found else None
+
+
 def lay_out(
     scope: Scope, node: Node, address: Address, values: Mapping[str, Any], options: Options, digests: Digests
 ) -> tuple[Mapped, Items | None]:
