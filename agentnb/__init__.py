@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from agentnb.models.budget import Budget as Budget
     from agentnb.models.model import Model as Model
     from agentnb.nodes.approval import Approval as Approval
+    from agentnb.nodes.files import Files as Files
     from agentnb.nodes.llm import LLM as LLM
     from agentnb.nodes.python import Python as Python
     from agentnb.nodes.sql import SQL as SQL
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from agentnb.run import Run as Run
     from agentnb.run import RunFailed as RunFailed
     from agentnb.tables.reading import read_table as read_table
+    from agentnb.values.files import File as File
 
 __version__ = "1.0.0"
 
@@ -51,6 +53,8 @@ _HOMES = {
     "Approval": "nodes.approval",
     "Basic": "plugins.auth",
     "Budget": "models.budget",
+    "File": "values.files",
+    "Files": "nodes.files",
     "Graph": "graph",
     "GraphError": "base.errors",
     "LLM": "nodes.llm",
