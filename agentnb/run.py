@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Generator
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
@@ -418,11 +418,38 @@ class Run(Generic[G]):
 
         return timeline(self.view)
 
-    def evaluate(self, node: str, expected: Any = None, **options: Any) -> Evaluation:
-        """Score a node against `expected` values, with a `scorer` function, or by a model with a `rubric`."""
-        from agentnb.evaluation.scoring import evaluate
+    def evaluate(
+        self,
+        node: str,
+        expected: Any = None,
+        *,
+        scorer: Callable[..., Any] | None = None,
+        rubric: str | None = None,
+        judge: Model | str | None = None,
+        ordered: bool = True,
+        labels: pd.DataFrame | str | PathLike[str] | None = None,
+        part: Literal["dev", "test"] | None = None,
+    ) -> Evaluation:
+        """Score a node against `expected` values, with a `scorer` function, or by a model with a `rubric`.
 
-        return evaluate(self.view, node, expected, **options)
+        With none of those it is scored against its labels, of which only the randomly drawn ones make the headline.
+        `labels` is a table or file to use in place of the store's, and `part` takes only one half.
+        """
+        from agentnb.evaluation import labelled, scoring
+
+        how = scoring.Scoring(expected, scorer, rubric, judge, ordered)
+        if how and labels is None and part is None:
+            return scoring.evaluate(self.view, node, how)
+        return labelled.evaluate(self, node, how, labels, part)
+
+    def shares(self, node: str, output: str | None = None) -> pd.DataFrame:
+        """A row for each label: the node's `share` of all rows, and `corrected`, `low` and `high`.
+
+        Those use the randomly drawn labels to remove the node's bias. `low` and `high` are a 95% interval.
+        """
+        from agentnb.evaluation.shares import shares
+
+        return shares(self, node, output)
 
     def record(self, path: str | PathLike[str]) -> None:
         """Write the run's model and tool calls to a file that `graph.run(replay=path)` answers from."""

@@ -149,6 +149,10 @@ def evaluate(
         list[str] | None,
         Option(metavar="OUTPUT=COLUMN", help="The input's column with the right answers, or @FILE, a table of them."),
     ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="A table like graph.labels(). By default, those in the store.")
+    ] = None,
+    part: Annotated[str | None, Option(metavar="dev|test", help="Score only this half of the labels.")] = None,
     rubric: Annotated[str | None, Option(metavar="TEXT", help="Have a model judge each answer by this.")] = None,
     judge: Annotated[str | None, Option(metavar="NAME", help="The model that judges.")] = None,
     ordered: Annotated[bool, Option("--ordered/--no-ordered", help="Whether the order of a list counts.")] = True,
@@ -175,8 +179,17 @@ def evaluate(
     graph = agentnb.load(file, trust)
     report = outcome.Report({}, record, as_json, quiet, trust)
     exam = score.Exam(
-        node, arguments.expected(expected), rubric, judge, ordered, threshold, rows and arguments.value_file(rows)
+        node,
+        arguments.expected(expected),
+        rubric,
+        judge,
+        ordered,
+        threshold,
+        rows and arguments.value_file(rows),
+        None if labels is None else agentnb.read_table(labels.removeprefix("@")),
+        part,
     )
+    exam.check(graph)
     started = graph.start(
         arguments.inputs(graph, inputs),
         targets=[node],

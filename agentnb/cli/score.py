@@ -9,6 +9,9 @@ from typing import Any
 from agentnb.base.errors import GraphError
 from agentnb.cli.outcome import Report
 from agentnb.cli.terminal import Exit, say, write, write_json
+from agentnb.evaluation.labelling.stored import Labelled
+from agentnb.evaluation.labelling.tables import check_part, check_table
+from agentnb.graph import Graph
 from agentnb.record.results import RunStatus
 from agentnb.run import Run
 from agentnb.tables.writing import write_value
@@ -24,10 +27,22 @@ class Exam:
     ordered: bool
     threshold: float | None
     rows: Path | None
+    labels: Any = None
+    part: Any = None
 
     def __post_init__(self) -> None:
-        if self.expected is None and not self.rubric:
-            raise GraphError("Say what is right, with --expected OUTPUT=COLUMN, --expected @FILE or --rubric TEXT.")
+        if self.expected is not None and (self.labels is not None or self.part):
+            raise GraphError("--expected says what is right, and so do --labels and --part. Give one of them.")
+
+    def check(self, graph: Graph) -> None:
+        """Whatever can be told of the labels before anything is spent."""
+        check_part(self.part)
+        if self.labels is not None:
+            check_table(graph.plan, self.node, self.labels)
+        elif self.expected is None and not self.rubric and not Labelled.of(graph, self.node).all():
+            raise GraphError(
+                "Say what is right, with --labels FILE, --expected OUTPUT=COLUMN, --expected @FILE or --rubric TEXT."
+            )
 
     def mark(self, run: Run, report: Report) -> Exit:
         report.wait(run)
@@ -36,7 +51,13 @@ class Exam:
             return status
         try:
             evaluation = run.evaluate(
-                self.node, self.expected, rubric=self.rubric, judge=self.judge, ordered=self.ordered
+                self.node,
+                self.expected,
+                rubric=self.rubric,
+                judge=self.judge,
+                ordered=self.ordered,
+                labels=self.labels,
+                part=self.part,
             )
         except GraphError:
             if status is Exit.FAILED:  # Rows that never ran cannot be scored, and the failure has said why.

@@ -49,6 +49,12 @@ def sorted_sample(cases: Cases, expected: Iterable[Any] = ()) -> str:
     return ""
 
 
+def population(cases: Cases) -> int:
+    """How many rows the cases stand for: more than their number if they are a sample."""
+    sizes = map(len, _sampled_tables(cases)) if cases.view.sample else ()
+    return max([len(cases.each), *sizes])
+
+
 def _sampled_tables(cases: Cases) -> Iterator[pd.DataFrame]:
     """All the rows of the maps that took the sample."""
     view = cases.view

@@ -8,7 +8,7 @@ import datetime as dt
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -20,6 +20,8 @@ from agentnb.values.codec import Unstorable
 from agentnb.values.plain import for_files
 from agentnb.values.types import twin
 
+NONE = "(none)"
+"""The label of rows for which an optional output is rightly, or wrongly, empty."""
 _LONGEST_LABEL = 60
 _BOOLEANS = {"yes": True, "no": False, "1": True, "0": False}
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -40,10 +42,20 @@ class Labels:
     The order of a list counts, unless `ordered` is false or either side is a set.
     """
 
-    def __init__(self, node: Node, output: str, expected: list[Any], actual: list[Any], ordered: bool) -> None:
+    def __init__(
+        self,
+        node: Node,
+        output: str,
+        expected: list[Any],
+        actual: list[Any],
+        ordered: bool,
+        choices: Iterable[Any] = (),
+    ) -> None:
+        """`choices` are the labels that the node allowed in this run, beyond what its `outputs` say."""
         self.output = output
         options = schemas_of(node, output)
-        self.declared = _listed(node, options) or _booleans(actual)
+        is_list = any(each.get("type") == "array" for each in options)
+        self.declared = _listed(node, options) or ([] if is_list else list(choices)) or _booleans(actual)
         self.categorical = bool(self.declared) or all(value is None or _is_label(value) for value in expected)
         """Whether the values are labels, so that F1 and a confusion matrix mean something."""
         self._exact = [*self.declared, *_listed(node, [each["items"] for each in options if "items" in each])]
@@ -84,6 +96,12 @@ class Labels:
         if isinstance(value, str) and isinstance(key, str) and value != key:
             self._respelled[value] = key
         return key
+
+    def count_none(self, expected: list[bool], actual: list[bool]) -> None:
+        """In these rows of each side, `None` is an answer and not the lack of one."""
+        self.expected = [NONE if is_none else key for key, is_none in zip(self.expected, expected, strict=True)]
+        self.actual = [NONE if is_none else key for key, is_none in zip(self.actual, actual, strict=True)]
+        self.declared += [NONE] * bool(self.declared and (any(expected) or any(actual)))
 
     @property
     def overlap(self) -> tuple[float, float] | None:

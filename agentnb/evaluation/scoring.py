@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -17,9 +17,10 @@ from agentnb.evaluation import caveats, judges, reports, statistics
 from agentnb.evaluation.cases import Case, Cases, table_for, unwrapped
 from agentnb.evaluation.expected import by_output, right_answers
 from agentnb.evaluation.judges import Mark
+from agentnb.evaluation.labelling.outputs import Output, outputs_in
 from agentnb.evaluation.labels import Labels
 from agentnb.models.model import Model
-from agentnb.values.types import Row, is_table
+from agentnb.values.types import Row, is_table, table_of
 from agentnb.views.run import RunView
 from agentnb.views.wording import count
 
@@ -62,18 +63,7 @@ class Scoring:
         return [given for given in by_output(cases, self.expected).values() if isinstance(given, str)]
 
 
-def evaluate(
-    view: RunView,
-    node: str,
-    expected: Any = None,
-    *,
-    scorer: Callable[..., Any] | None = None,
-    rubric: str | None = None,
-    judge: Model | str | None = None,
-    ordered: bool = True,
-) -> Evaluation:
-    if not (scoring := Scoring(expected, scorer, rubric, judge, ordered)):
-        raise GraphError("Say what is right: expected={'output': 'column'}, scorer=function, or rubric='...'.")
+def evaluate(view: RunView, node: str, scoring: Scoring) -> Evaluation:
     evaluation = Evaluation(scoring.cases(view, node), scoring)
     warn_of(evaluation._doubts)
     return evaluation
@@ -116,13 +106,16 @@ class Evaluation:
     @cached_property
     def rows(self) -> pd.DataFrame:
         """The input's rows on their own index, with `expected`, `actual`, `score` and `error`."""
-        each, added = self._cases.each, dict[str, list[Any]]()
+        return self._table(range(len(self._cases.each)))
+
+    def _table(self, rows: Sequence[int]) -> pd.DataFrame:
+        each, added = [self._cases.each[row] for row in rows], dict[str, list[Any]]()
         for output, values in self._answers.items():
             suffix = f"_{output}" if len(self._answers) > 1 else ""
-            added[f"expected{suffix}"] = values
+            added[f"expected{suffix}"] = [values[row] for row in rows]
             added[f"actual{suffix}"] = [self._cases.outputs(case).get(output) for case in each]
         added = added or {"actual": [self._actual(case) for case in each]}
-        marks = [self._marks.get(row) for row in range(len(each))]
+        marks = [self._marks.get(row) for row in rows]
         added["score"] = [mark and mark.score for mark in marks]
         if self._scoring.rubric:
             added["reason"] = [mark and mark.reason for mark in marks]
@@ -136,6 +129,24 @@ class Evaluation:
     def wrong(self) -> pd.DataFrame:
         """The rows that score under 1."""
         return self.rows[self.rows["score"] < 1]
+
+    @cached_property
+    def by_label(self) -> pd.DataFrame:
+        """A row for each label: `precision`, `recall`, `f1`, and the `rows` that truly have it.
+
+        If several outputs are labels, the column `output` says whose each is.
+        """
+        import pandas as pd
+
+        if not (outputs := [each for each in self._labels.values() if each.categorical and each.pairs]):
+            raise GraphError("by_label needs an output that is a label or a boolean, scored without scorer or rubric.")
+        records = [
+            ({"output": each.output} if len(outputs) > 1 else {}) | record
+            for each in outputs
+            for record in statistics.by_label(each.pairs, each.order)
+        ]
+        index = [label for each in outputs for label in each.order]
+        return table_of(records).set_axis(pd.Index(index, name=outputs[0].output if len(outputs) == 1 else "label"))
 
     def __repr__(self) -> str:
         scores, (low, high) = self.scores, self.scores["interval"]
@@ -157,8 +168,8 @@ class Evaluation:
             return f", {self._helped:,} pinned or set by hand and counted as the node's own"
         return ", helped by pins" * bool(self._cases.pins_behind)
 
-    def _repr_html_(self) -> str:
-        scores, cases, (low, high) = self.scores, self._cases, self.scores["interval"]
+    def _figures(self) -> list[Markup]:
+        scores, (low, high) = self.scores, self.scores["interval"]
         interval = f"95% interval {low:.0%} to {high:.0%}" + ", for the first rows only" * bool(self._skew)
         each = [reports.figure("Accuracy", f"{scores['accuracy']:.1%}", interval)]
         for name, score in scores.items():
@@ -180,6 +191,14 @@ class Evaluation:
         if self._helped:
             remark = "left out" if self._unrecorded else "not the node's own work"
             each.append(reports.figure("Pinned or set", f"{self._helped:,}", remark, "bad"))
+        return each
+
+    @property
+    def _subtitle(self) -> str:
+        return f"{count(self.scores['rows'], 'row')} scored"
+
+    def _repr_html_(self) -> str:
+        cases = self._cases
         wrong = [row for row, mark in self._marks.items() if mark.score < 1]
         columns: dict[str, Callable[[int], Any]] = reports.about(cases)
         if self._answers:
@@ -191,8 +210,8 @@ class Evaluation:
             columns["reason"] = lambda row: reports.cell(self._marks[row].reason)
         return reports.report(
             reports.named(cases),
-            f"{count(scores['rows'], 'row')} scored",
-            reports.figures(*each),
+            self._subtitle,
+            reports.figures(*self._figures()),
             reports.remarks(self._doubts, self._notes),
             *(_confusions(labels) for labels in self._labels.values() if labels.categorical and labels.pairs),
             reports.listed("Wrong", wrong, columns, ".wrong"),
@@ -223,7 +242,12 @@ class Evaluation:
     def _labels_of(self, output: str) -> Labels:
         expected = [self._answers[output][row] for row in self._scored]
         actual = [self._cases.outputs(self._cases.each[row]).get(output) for row in self._scored]
-        return Labels(self._cases.node, output, expected, actual, self._scoring.ordered)
+        choices = self._allowed[output].choices if output in self._allowed else ()
+        return Labels(self._cases.node, output, expected, actual, self._scoring.ordered, choices)
+
+    @cached_property
+    def _allowed(self) -> dict[str, Output]:
+        return outputs_in(self._cases) if getattr(self._cases.node, "choices", None) else {}
 
     def _mark(self) -> dict[int, Mark]:
         """By the position of each scored case."""
@@ -281,6 +305,8 @@ class Evaluation:
         for column in self._scoring.columns(cases) if scored else ():
             if cases.node.has_prompt and column in cases.read(scored[0]):
                 yield f"The prompt of {self.node!r} reads {column!r}, so the model sees the expected answer."
+        if is_table(table := self._scoring.expected) and "_drawn" in table and (table["_drawn"] == "picked").any():
+            yield "Some of these labels were picked, so the score does not hold for other rows. Pass them as labels=."
 
 
 def _confusions(labels: Labels) -> Markup:

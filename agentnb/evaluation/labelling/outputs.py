@@ -10,9 +10,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agentnb.base.errors import GraphError, NodeError, brief, suggest
+from agentnb.evaluation.cases import Cases
 from agentnb.evaluation.labelling.label import spelt
 from agentnb.evaluation.labels import as_written, declared_labels, parsed, schemas_of
-from agentnb.spec.node import Node
+from agentnb.spec.node import ITEM, Node
+from agentnb.templates.jinja import expression
 from agentnb.values.outputs import Outputs
 from agentnb.values.types import is_missing, twin
 from agentnb.views.run import RunView
@@ -110,6 +112,17 @@ def outputs_of(node: Node, names: Sequence[str], values: Mapping[str, Any] | Non
 def outputs_at(view: RunView, path: str, names: Sequence[str], row: tuple[int, ...]) -> dict[str, Output]:
     node = view.plan.find(path)[1]
     return outputs_of(node, names, view.values_at(path, row or None) if getattr(node, "choices", None) else None)
+
+
+def outputs_in(cases: Cases) -> dict[str, Output]:
+    """With the choices that any row of the run had."""
+    sources = (each for each in (getattr(cases.node, "choices", None) or {}).values() if isinstance(each, str))
+    differ = any(ITEM in expression(each).names for each in sources)
+    found = outputs_of(cases.node, cases.output_names, None)
+    for case in [case for case in cases.each if case.completed][: None if differ else 1]:
+        for name, output in outputs_at(cases.view, cases.path, cases.output_names, case.rows).items():
+            found[name].choices = found[name].choices | output.choices
+    return found
 
 
 def _definitions(node: Node, values: Mapping[str, Any]) -> dict[str, dict[Any, str]]:

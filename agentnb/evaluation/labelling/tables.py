@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from agentnb.base.errors import GraphError, UnknownName, a_kind, brief, listing, suggest, warn
+from agentnb.base.errors import GraphError, UnknownName, a_kind, brief, listing, suggest, warn, warning_to
 from agentnb.evaluation.cases import Cases, answered_by, unwrapped
 from agentnb.evaluation.labelling.editing import succeeding
 from agentnb.evaluation.labelling.key import AnswerKey
 from agentnb.evaluation.labelling.label import PARTS, Index, Label, Subject, id_of, spelt
-from agentnb.evaluation.labelling.outputs import Output, is_blank, outputs_at, outputs_of
+from agentnb.evaluation.labelling.outputs import Output, is_blank, outputs_in, outputs_of
 from agentnb.evaluation.labelling.stored import Labelled
 from agentnb.evaluation.labelling.subjects import key_of, subjects_of
-from agentnb.spec.node import ITEM
+from agentnb.spec.node import ITEM, Node
 from agentnb.spec.plan import Plan
 from agentnb.store.right_answers import Owner
 from agentnb.tables.reading import read_table
-from agentnb.templates.jinja import expression
 from agentnb.values.types import as_table, is_table, isolate, rows_of, table_of, with_named_index
 from agentnb.views.run import HasRuns
 from agentnb.views.wording import count
@@ -130,6 +129,17 @@ def from_table(plan: Plan, path: str, given: Any, cases: Cases | None) -> list[L
     return [label for _, label in found.values()]
 
 
+def check_table(plan: Plan, path: str, table: pd.DataFrame) -> None:
+    """Raise the errors of `from_table` that need no run, and leave its warnings to the call that has one."""
+    node, columns = plan.find(path)[1], set(map(str, with_named_index(table).columns))
+    if node.output_names and (read := node.fields_read(ITEM)) and (set(read) <= columns or not key_of(plan, path)):
+        heard = warning_to.set(lambda message: None)
+        try:
+            from_table(plan, path, table, None)
+        finally:
+            warning_to.reset(heard)
+
+
 def _table(given: Any) -> pd.DataFrame:
     if isinstance(given, str | PathLike):
         given = read_table(given)
@@ -172,7 +182,7 @@ class _Layout:
                 f"The table lacks {listing(name for name in read if name not in others)}, which {path!r} reads. "
                 f"Its labels are matched on {listing(self._read)} alone."
             )
-        self._outputs = _allowed(plan, path, names, cases)
+        self._outputs = _allowed(node, names, cases)
 
     def label(self, row: Mapping[str, Any]) -> Label | None:
         """`None` for a row without an answer. Raises `ValueError`."""
@@ -193,22 +203,12 @@ class _Layout:
         return replace(label, part=_word(row, _PART, PARTS) or label.part, draws=int(is_random))
 
 
-def _allowed(plan: Plan, path: str, names: list[str], cases: Cases | None) -> dict[str, Output]:
-    """By the node as it is now. Choices that come from the run are those of any of its rows."""
-    node = plan.find(path)[1]
-    outputs = outputs_of(node, names, None)
-    if cases and cases.each and getattr(node, "choices", None) == getattr(cases.node, "choices", None) is not None:
-        for each in _varying(cases, names):
-            for name, output in each.items():
-                outputs[name].choices |= output.choices
-    return outputs
-
-
-def _varying(cases: Cases, names: list[str]) -> Iterator[dict[str, Output]]:
-    sources = [each for each in getattr(cases.node, "choices", {}).values() if isinstance(each, str)]
-    by_row = any(ITEM in expression(each).names for each in sources)
-    for case in cases.each if by_row else cases.each[:1]:
-        yield outputs_at(cases.view, cases.path, names, case.rows)
+def _allowed(node: Node, names: list[str], cases: Cases | None) -> dict[str, Output]:
+    """By the node as it is now. Only a run of it can tell the choices that come from other nodes."""
+    is_same = cases and all(
+        getattr(node, each, None) == getattr(cases.node, each, None) for each in ("choices", "outputs")
+    )
+    return outputs_of(node, names, None) | (outputs_in(cases) if cases and is_same else {})
 
 
 def _word(row: Mapping[str, Any], column: str, allowed: tuple[str, ...]) -> Any:
