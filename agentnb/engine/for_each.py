@@ -28,6 +28,7 @@ from agentnb.record.results import PENDING, SETTLED, Lost, NodeStatus, Result
 from agentnb.record.rows import Rows
 from agentnb.spec.node import ITEM
 from agentnb.spec.pins import Pins
+from agentnb.spec.source import Source
 from agentnb.values.identity import content_of
 
 _UNSETTLED = (NodeStatus.PENDING, NodeStatus.WAITING)
@@ -94,7 +95,12 @@ class Mapping:
         context, node, record, items = self._context, self._node, self._record, None
         scope, address, options = context.scope, context.address, self._session.options
         rows = record.rows(address)
-        if not rows or isinstance(rows.mapped.source, Lost) or (self._source and not rows.above):
+        if (
+            not rows
+            or isinstance(node, Source)
+            or isinstance(rows.mapped.source, Lost)
+            or (self._source and not rows.above)
+        ):
             digests: layout.Digests = self._session.shared(layout, dict)
             mapped, items = layout.lay_out(scope, node, address, context.values, options, digests)
             self._emit(mapped)
