@@ -11,9 +11,9 @@ import os
 import queue
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from agentnb.base.errors import GraphError
 
@@ -70,6 +70,15 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, GeneratorExit) or (
         isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
     )
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """All at once. A failure is raised only when the others have ended, so that none is left spending."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    failures = [each for each in outcomes if isinstance(each, BaseException)]
+    if failures:  # One that waits comes first: the others are not final until it has its reply.
+        raise min(failures, key=lambda each: isinstance(each, Exception))
+    return cast("list[T]", outcomes)
 
 
 def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from agentnb.base import threads
 from agentnb.engine.llm.calls import Calls
 from agentnb.engine.llm.embeddings import embed
+from agentnb.engine.llm.packs import Room, Seat
 from agentnb.engine.state import approvals
 from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.scope import Scope, with_defaults
@@ -24,7 +25,7 @@ from agentnb.record.events import MemoryLog, ToolCall
 from agentnb.record.recorder import Recorder
 from agentnb.record.results import Address
 from agentnb.spec import tags
-from agentnb.spec.context import Answer, RunFacts
+from agentnb.spec.context import Answer, Packing, RunFacts
 from agentnb.spec.node import Container, Node
 from agentnb.spec.operations import Operation, Repeat
 from agentnb.spec.plan import Plan
@@ -41,6 +42,8 @@ RunGraph = Callable[[Session, Scope, "NodeContext | None"], Awaitable[None]]
 
 class NodeContext(Execution):
     _map: NodeContext | None = None
+    lanes: Room | None = None
+    """For a map, where its rows are running."""
 
     def __init__(
         self,
@@ -126,10 +129,14 @@ class NodeContext(Execution):
         outputs: Outputs | None = None,
         tools: list[dict[str, Any]] | None = None,
         parse: Callable[[str], Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        packing: Packing | None = None,
     ) -> Answer:
         payer = self._host or self
         calls = payer.session.shared(Calls, partial(Calls, payer.session))
-        return await calls.chat(payer, self.model_for(model), messages, outputs, tools, parse)
+        parts = {"messages": messages} | ({"tools": tools} if tools else {}) | dict(settings or {})
+        seat = Seat(packing, self.whole, self.whole.lanes if payer is self else None) if packing else None
+        return await calls.chat(payer, self.model_for(model), parts, outputs, parse, seat)
 
     async def embed(self, model: Model, texts: list[str], *, keep: bool = False) -> Vectors:
         payer = self._host or self

@@ -9,7 +9,7 @@ from array import array
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from agentnb.base import threads
 from agentnb.base.garbage import collecting_rarely
@@ -66,6 +66,9 @@ class Lanes:
         """How many workers its rows may have, until the first has begun."""
         self._width: Width | None = None
         self._halting = self._closed = self._is_giving_way = False
+        self.on_idle: Callable[[], None] | None = None
+        self._carried = 0
+        self._expects_more = True
 
     @classmethod
     async def of(cls, context: NodeContext, run_row: RunRow) -> Lanes:
@@ -73,6 +76,8 @@ class Lanes:
         model = options.model_of(context.scope.plan, node)
         of_model = model and (model.concurrency or (1 if model.is_local else None))
         lanes = cls(session, run_row, node.concurrency or of_model or FIRST)
+        context.lanes = lanes
+        lanes._expects_more = not node.timeout  # A row's time must not run out while it waits for the map above.
         if session.stepping and is_within(session.stepping.within, context.address.node):
             lanes._most = 1  # Stepping inside a subgraph goes row by row.
         elif options.cluster and node.portable:
@@ -94,6 +99,8 @@ class Lanes:
 
     async def __aexit__(self, *error: object) -> None:
         self._start(bool(self._queue) and error[0] is None)
+        self._expects_more = False
+        self._look_if_idle()
         try:
             await self._tasks.__aexit__(*error)  # type: ignore[arg-type]
         except BaseExceptionGroup as group:
@@ -109,6 +116,40 @@ class Lanes:
             self._start(count)
         elif self._open < self._most:
             self._loop.call_soon_threadsafe(self._start, count)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """A row waits for others, so another may start in its place."""
+        self._leave()
+        try:
+            yield
+        finally:
+            self._open += 1
+
+    def carry(self, task: asyncio.Task[Any]) -> None:
+        """`task` works for rows that stand aside, and takes up a lane until it ends."""
+
+        def ended(_: object) -> None:
+            self._carried -= 1
+            self._leave()
+
+        self._open, self._carried = self._open + 1, self._carried + 1
+        task.add_done_callback(ended)
+
+    def _leave(self) -> None:
+        # In this order, so that a row which another thread adds just now is seen here, or else starts a lane.
+        self._open -= 1
+        self._start(bool(self._queue))
+        self._look_if_idle()
+
+    def _look_if_idle(self) -> None:
+        def look() -> None:
+            is_drained = self._halting or not (self._queue or self._expects_more)
+            if self.on_idle and is_drained and self._open == self._carried:
+                self.on_idle()
+
+        if self.on_idle:
+            self._loop.call_soon(look)
 
     def _widen_if_slow(self, most: int, hoped_for: int) -> None:
         """Rows that take less than a switch of threads are quickest on one."""
@@ -139,9 +180,7 @@ class Lanes:
 
     async def _lane(self) -> None:
         await self._work()
-        # In this order, so that a row which another thread adds just now is seen here, or else starts a lane.
-        self._open -= 1
-        self._start(bool(self._queue))
+        self._leave()
 
     async def _run(self, position: int) -> bool:
         self._halting |= not await self._run_row(position)

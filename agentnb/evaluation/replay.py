@@ -26,7 +26,8 @@ from agentnb.values import codec
 from agentnb.values.definition import Definition
 from agentnb.views.run import RunView
 
-FORMAT = "agentnb-recording/1"
+FORMAT, NEWER_FORMAT = FORMATS = "agentnb-recording/1", "agentnb-recording/2"
+"""A recording has the newer only if it holds log-probabilities."""
 _DIFF_LINES = 40
 
 
@@ -62,6 +63,7 @@ class _ModelExchange(_Exchange):
     tool_calls: list[dict[str, Any]] | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    logprobs: list[Any] | None = None
 
 
 class _ToolExchange(_Exchange):
@@ -93,10 +95,16 @@ def write_recording(view: RunView, path: str | PathLike[str]) -> None:
         if nodes := sorted(node for each, node in origins if each == origin):
             message = f"A value of {listing(nodes)} was {origin}, so any call behind it is not recorded. {advice}."
             warn(message)
+    # A replay asks each row alone, so what went wrong with a pack is no part of it.
+    calls = [
+        _of_call(place, call)
+        for place, call in _in_order(record, tools=False)
+        if call.messages and not (call.packed and call.error)
+    ]
     recording = _Recording(
-        format=FORMAT,
+        format=NEWER_FORMAT if any(each.logprobs for each in calls) else FORMAT,
         graph=record.graph,
-        calls=[_of_call(*each) for each in _in_order(record, tools=False) if each[1].messages],
+        calls=calls,
         tool_calls=[_of_tool_call(*each) for each in _in_order(record, tools=True)],
     )
     protect_environment()
@@ -122,6 +130,7 @@ def _of_call(place: _Place, call: Call) -> _ModelExchange:
         tool_calls=list(call.tool_calls) if call.tool_calls else None,
         input_tokens=call.input_tokens,
         output_tokens=call.output_tokens,
+        logprobs=list(call.logprobs) if call.logprobs else None,
     )
 
 
@@ -161,7 +170,7 @@ class Replay:
             raise self._mismatch(
                 _Place.of(caller.record, caller.address), {"model": found.model}, {"model": model.name}
             )
-        return Reply(found.reply, found.input_tokens, found.output_tokens, found.tool_calls)
+        return Reply(found.reply, found.input_tokens, found.output_tokens, found.tool_calls, logprobs=found.logprobs)
 
     def tool_result(self, caller: Caller, tool: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
         found = self._answer(self._tool_calls, caller, _tool_request(tool, arguments))
@@ -272,9 +281,11 @@ def _read(file: Path) -> _Recording:
     except ValueError as error:
         raise GraphError(f"The recording {file} is not valid JSON: {error}. {advice}") from None
     version = str(data.get("format")) if isinstance(data, dict) else ""
-    if version != FORMAT:
+    if version not in FORMATS:
         if version.startswith("agentnb-recording/"):
-            raise GraphError(f"{file} has the format {version!r}, and this agentnb reads {FORMAT!r}. Upgrade agentnb.")
+            raise GraphError(
+                f"{file} has the format {version!r}, and this agentnb reads up to {NEWER_FORMAT!r}. Upgrade agentnb."
+            )
         raise GraphError(f"{file} is not a recording. {advice}")
     try:
         return _Recording(**data)

@@ -50,6 +50,19 @@ class Attempts:
     """Its id in a batch, if that gave the reply."""
     is_recorded: bool = False
     """Whether an earlier session has recorded that reply."""
+    rows: dict[str, str] = field(default_factory=dict)
+    """For a pack, the name that each row has in it."""
+    joins: str = ""
+    """For a pack that is in a batch already, its id there."""
+    packed: int = 0
+    """For a row, how many shared its request."""
+    rides: bool = False
+    """Whether another of them answers for that request and its failures."""
+
+    def take_part_in(self, pack: Attempts, rows: int, *, leads: bool) -> None:
+        self.started, self.batched, self.packed, self.rides = pack.started, pack.batched, rows, not leads
+        if leads:
+            self.failures, self.billed, self.assumed = pack.failures, pack.billed, pack.assumed
 
 
 class Waiter(Protocol):

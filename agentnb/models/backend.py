@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import codecs
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 Message = dict[str, Any]
@@ -12,6 +13,10 @@ Request = dict[str, Any]
 Keys and recordings are made of it. Whatever a server needs otherwise, its backend changes afterwards.
 """
 OnText = Callable[[str], None]
+Tokens = Sequence[Sequence[Any]]
+"""The text and the log-probability of each."""
+ROWS_PER_CALL = "rows_per_call"
+"""In the request of a row that may share a pack. It is part of the key, and no server sees it."""
 
 
 class Reply(NamedTuple):
@@ -31,6 +36,30 @@ class Reply(NamedTuple):
     """Of the output."""
     echo: dict[str, Any] | None = None
     """What the server at `echo["to"]` wants back with this turn, such as its signed reasoning."""
+    logprobs: Tokens | None = None
+
+
+def for_server(request: Request) -> Request:
+    return (
+        {name: part for name, part in request.items() if name != ROWS_PER_CALL} if ROWS_PER_CALL in request else request
+    )
+
+
+def tokens_of(given: Sequence[Mapping[str, Any]] | None) -> Tokens | None:
+    """From the records that servers give. A character that takes several tokens stands in the last of them."""
+    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+    texts = (decode(bytes(each["bytes"])) if each.get("bytes") else each["token"] for each in given or ())
+    return [[text, round(each["logprob"] or 0, 6)] for text, each in zip(texts, given or (), strict=True)] or None
+
+
+def tokens_within(tokens: Tokens, start: int, end: int) -> Tokens:
+    """Those that have a share in a stretch of their text, cut to it."""
+    found, at = [], 0
+    for text, logprob in tokens:
+        if at < end and (at + len(text) > start or (not text and at >= start)):
+            found.append([text[max(start - at, 0) : end - at], logprob])
+        at += len(text)
+    return found
 
 
 class Turn(Message):

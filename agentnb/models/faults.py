@@ -14,6 +14,7 @@ from agentnb.models.backend import Reply
 from agentnb.models.model import Model
 
 LONGEST_WAIT = 600
+WITHOUT_LOGPROBS = "For a model without log-probabilities, use confidence=5, which takes five samples."
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance|insufficient (credits|balance)", re.I)
 _DAILY = re.compile(r"per.?day|daily (quota|limit)", re.I)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|invalid.api.key|invalid x-api-key", re.I)
@@ -67,17 +68,24 @@ def of_status(model: Model, status: int, body: Any, headers: Mapping[str, str], 
         return TransientError(said, "limited", wait)
     if status in (408, 409) or status >= 500:
         return TransientError(said, "overloaded" if status in (503, 529) else "broken", wait)
-    if status == 401 or (status == 403 and not answered) or _BAD_KEY.search(whole):
+    if status == 401 or (status == 403 and not answered and "logprobs" not in whole) or _BAD_KEY.search(whole):
         return FatalError(f"{said}. Check the API key (api_key, api_key_env or {model.key_variable}).")
     if status == 404 or 300 <= status < 400:
         address = "base_url" if model.via else "that base_url ends in /v1"
         return FatalError(f"{said}. Check the model's name, and {address}.")
     if "/responses" in whole:
         return FatalError(f"{said}. Use the Responses API: Model({model.name!r}, provider='openai').")
+    if re.search(r"log.?probs", whole, re.I) and "logprobs" not in model.settings:
+        return FatalError(f"{said}. {WITHOUT_LOGPROBS}")
     is_setting = _SETTING.search(whole) or any(name in whole for name in model.settings)
     if is_setting and _REFUSED.search(whole) and not _TOO_LONG.search(whole):
         return FatalError(f"{said}. Change that setting of the Model, then resume.")
     return NodeError(f"{said}.")
+
+
+def is_about_length(error: NodeError) -> bool:
+    """Whether a shorter request, or one with a shorter reply, might succeed."""
+    return bool(_TOO_LONG.search(said := str(error)) or re.search(r"too large|answered 413|in time|model holds", said))
 
 
 def message_of(body: Any) -> Any:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from agentnb.values.outputs import Outputs
 from agentnb.values.schemas import Schema
 
 _OPENING = re.compile(r'\{\s*["}]|\[')
+_OBJECT = re.compile(r'\{\s*"')
+_KEY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _LOOSE_OPENING = re.compile(r"[{\[]")
 _BRACKET = re.compile(r"[{\[\]}]")
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
@@ -38,7 +41,7 @@ def without_thinking(text: str) -> str:
     return _THINKING.sub("", text) if "<think>" in text else text
 
 
-def _with_latex_escaped(text: str) -> str:
+def with_latex_escaped(text: str) -> str:
     return _LATEX.sub(r"\\\\", text) if "\\" in text else text
 
 
@@ -47,7 +50,7 @@ def json_values(text: str, *, loose: bool = False) -> Iterator[Any]:
 
     `loose` also takes what YAML allows between brackets: single quotes or none, and a comma at the end.
     """
-    text, position = _with_latex_escaped(without_thinking(text)), 0
+    text, position = with_latex_escaped(without_thinking(text)), 0
     while opening := (_LOOSE_OPENING if loose else _OPENING).search(text, position):
         start = opening.start()
         try:
@@ -95,16 +98,43 @@ def _typed(value: Any) -> Any:
 
 
 def read_outputs(text: str, outputs: Outputs) -> dict[str, Any]:
-    """The answer in `text`. Raises `ValueError` with a reason for the model.
+    """The answer in `text`. Raises `ValueError` with a reason for the model."""
+    return outputs.check(answer_in(text, outputs))
 
-    Of the objects that have the most outputs, the answer is the last. If it is wrong, an example or a draft
-    before it does not stand in.
-    """
+
+def answer_in(text: str, outputs: Outputs) -> dict[str, Any]:
+    """The last of the objects that have the most outputs. If it is wrong, an example or a draft does not stand in."""
     alone = (value[0] if isinstance(value, list) and len(value) == 1 else value for value in json_values(text))
     if not (objects := [value for value in alone if isinstance(value, dict)]):
         raise ValueError("it holds no JSON object")
     asked = outputs.schema["properties"].keys()
-    return outputs.check(max(reversed(objects), key=lambda value: len(value.keys() & asked)))
+    return max(reversed(objects), key=lambda value: len(value.keys() & asked))
+
+
+class Member(NamedTuple):
+    value: Any
+    start: int
+    end: int
+
+
+def members(text: str, keys: Collection[str]) -> dict[str, Member]:
+    """Where the values stand in the object that `answer_in` would take. Of one that breaks off, those that are whole.
+
+    A key that the object has twice is left out, since nothing tells which of the two is meant.
+    """
+    best: dict[str, Member] = {}
+    position = len(text) - len(without_thinking(text))
+    while opening := _OBJECT.search(text, position):
+        found: dict[str, Member | None] = {}
+        position = opening.start() + 1
+        with suppress(ValueError, RecursionError):
+            while key := _KEY.match(text, position):
+                value, position = _DECODER.raw_decode(text, key.end())
+                name = _DECODER.decode(key[1])
+                found[name] = None if name in found else Member(value, key.end(), position)
+        wanted = {name: member for name, member in found.items() if member and name in keys}
+        best = wanted if wanted and len(wanted) >= len(best) else best
+    return best
 
 
 def response_format(schema: Schema) -> dict[str, Any]:

@@ -4,30 +4,56 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PositiveInt, SerializationInfo, field_serializer, field_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    SerializationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from agentnb.agents.agent import Agent, AgentField, agent_in
 from agentnb.agents.conversation import converse
 from agentnb.agents.nodes import AnsweringNode
-from agentnb.base.errors import FatalError, NodeError
+from agentnb.base.errors import FatalError, GraphError, NodeError, suggest
+from agentnb.base.threads import all_of
 from agentnb.models.backend import Message
-from agentnb.models.model import Model
+from agentnb.models.faults import WITHOUT_LOGPROBS
+from agentnb.models.model import Model, ModelField, named_model
+from agentnb.prompting import confidence, examples
+from agentnb.prompting.answering import Checks, Form, Reading
+from agentnb.prompting.choices import Definitions, definitions_in
+from agentnb.prompting.examples import Example
+from agentnb.prompting.frame import frame
 from agentnb.spec import tags
-from agentnb.spec.context import Context
-from agentnb.spec.node import ITEM, Read, TemplateText
+from agentnb.spec.context import Answer, Context, Packing
+from agentnb.spec.node import ITEM, ExpressionText, Read, TemplateText
+from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
 from agentnb.templates import released
-from agentnb.templates.jinja import template
+from agentnb.templates.jinja import Text, expression, template
 from agentnb.templates.prompts import steady
 from agentnb.templates.wrappers import printed
 from agentnb.values import codec
 from agentnb.values.definition import Export
+from agentnb.values.outputs import Outputs
 from agentnb.values.types import Row, is_table, plain, rows_of, unpacked
 
-_EXAMPLE_TURNS = "examples turns"
+_PREPARED = "prepared for all rows"
+_ANSWER_KEYS = ("output", "answer", "reply")
+_Labels = Annotated[Any, PlainSerializer(codec.encode, when_used="json")]  # A label may be a number, even as a key.
+
+
+class _Prepared(NamedTuple):
+    form: Form | None
+    """`None` if each row has choices of its own."""
+    examples: list[Example]
+    packing: Packing | None
 
 
 class LLM(AnsweringNode):
@@ -37,6 +63,7 @@ class LLM(AnsweringNode):
     main = "prompt"
     has_prompt = True
     gives_text = True
+    newer = AnsweringNode.newer | {"choices", "nearest", "embeddings", "confidence", "rows_per_call", "cite", "check"}
 
     prompt: TemplateText = Field(description="The user message, as a template.")
     system: TemplateText | None = Field(default=None, description="The system message, as a template.")
@@ -46,11 +73,38 @@ class LLM(AnsweringNode):
     agent: AgentField | None = Field(default=None, description="The agent whose instructions, model and tools to use.")
     recall: PositiveInt | None = Field(default=None, description="Add this many passages from memory to the prompt.")
     memory: str = Field(default="default", description="The collection to recall from.")
+    choices: dict[str, _Labels] = Field(
+        default={}, description="By output, its labels: a list, a dict or table with definitions, or an expression."
+    )
+    nearest: PositiveInt | None = Field(default=None, description="Send each row this many examples, the most like it.")
+    embeddings: ModelField = Field(default=None, description="The model that tells which rows are alike.")
+    confidence: bool | Annotated[int, Field(ge=2)] = Field(
+        default=False, description="Add <output>_confidence, from log-probabilities or from this many samples."
+    )
+    rows_per_call: PositiveInt = Field(default=1, description="Pack up to this many rows into one request.")
+    cite: ExpressionText | None = Field(default=None, description="The text from which each value is to be quoted.")
+    check: ExpressionText | list[ExpressionText] | None = Field(
+        default=None, description="What a reply must meet: expressions over the outputs and `item`."
+    )
+
+    # The definition.
 
     @field_validator("examples", mode="before")
     @classmethod
     def _table_as_records(cls, examples: Any) -> Any:
         return [dict(row) for row in rows_of(examples)] if is_table(examples) else plain(unpacked(examples))
+
+    @field_validator("choices")
+    @classmethod
+    def _read_choices(cls, choices: dict[str, Any]) -> dict[str, Any]:
+        read: dict[str, Any] = {}
+        for output, given in choices.items():
+            try:
+                found = expression(given) and {} if isinstance(given, str) else definitions_in(given)
+            except (ValueError, GraphError) as error:
+                raise ValueError(f"for {output!r}, {error}") from None
+            read[output] = found if any(found.values()) else list(found) or given
+        return read
 
     @field_serializer("examples", when_used="json")
     def _dump_examples(self, examples: Any, info: SerializationInfo) -> Any:
@@ -58,15 +112,113 @@ class LLM(AnsweringNode):
 
     @classmethod
     def decoded(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields | {"examples": codec.decode(fields["examples"])} if "examples" in fields else fields
+        return fields | {name: codec.decode(fields[name]) for name in ("examples", "choices") if name in fields}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if mistake := next(self._mistakes(), None):
+            raise ValueError(mistake)
+        return self
+
+    def _mistakes(self) -> Iterator[str]:
+        names = self.shape.names if self.shape else [self.name]
+        if self.nearest and self.examples is None:
+            yield "nearest picks among examples, and there are none. Give examples="
+        if self.rows_per_call > 1 and not self.for_each:
+            yield "rows_per_call needs for_each, the rows to pack"
+        if self.cite and not self.shape:
+            yield "cite needs outputs, the values to give quotations for. For plain text, write outputs='answer'"
+        if self.confidence and not self.confidences:
+            yield "confidence is for labels and booleans, and there is none. Write, for example, outputs='topic: a|b'"
+        for taken in set(self.confidences.values()) & set(names):
+            yield f"confidence adds {taken!r}, which is also an output. Rename that output"
+        for source in self._checks:
+            for name in set(expression(source).names) - {*names, *[ITEM] * bool(self.for_each)}:
+                advice = suggest(name, names) + f" A column of the row is item.{name}." * bool(self.for_each)
+                yield f"the check {source!r} reads {name!r}, which is no output.{advice}"
+
+    @cached_property
+    def shape(self) -> Outputs | None:
+        """Without the choices that only the run can tell."""
+        return self._shape_with({name: each for name, each in self.choices.items() if not isinstance(each, str)})
+
+    def _shape_with(self, labels: Mapping[str, Iterable[Any]]) -> Outputs | None:
+        if self.outputs is None and not self.choices:
+            return None
+        declared = list(self.choices) if self.outputs is None else self.outputs
+        return Outputs(declared, dict.fromkeys(self.choices) | {name: list(each) for name, each in labels.items()})
+
+    @field_serializer("outputs", when_used="json")
+    def _dump_outputs(self, outputs: Any) -> Any:
+        return outputs if outputs is None or isinstance(outputs, str) else Outputs(outputs).exported
+
+    @cached_property
+    def _checks(self) -> list[str]:
+        return [self.check] if isinstance(self.check, str) else self.check or []
+
+    @cached_property
+    def _expressions(self) -> dict[str, Text]:
+        return {output: expression(each) for output, each in self.choices.items() if isinstance(each, str)}
+
+    @cached_property
+    def _texts(self) -> list[Text]:
+        """All that reads a value for the request."""
+        cited = [expression(self.cite)] if self.cite else []
+        return [template(self.prompt), template(self.system or ""), *self._expressions.values(), *cited]
 
     def reads(self) -> Iterable[Read]:
-        names = [*template(self.prompt).names, *template(self.system or "").names]
+        names = [name for text in self._texts for name in text.names]
         return map(Read, [*names, self.examples] if isinstance(self.examples, str) else names)
 
     def fields_read(self, name: str) -> tuple[str, ...] | None:
-        one, two = template(self.prompt).fields(name), template(self.system or "").fields(name)
-        return None if one is None or two is None else one + two
+        texts = [*self._texts, *map(expression, self._checks if name == ITEM else ())]
+        found = [text.fields(name) for text in texts]
+        return None if None in found else tuple(field for fields in found for field in fields or ())
+
+    @cached_property
+    def label_outputs(self) -> list[str]:
+        """Those that hold one label or boolean."""
+        shape = self.shape
+        names = shape.names if shape else ()
+        return [name for name in names if shape and shape.is_label(name, chosen=name in self.choices)]
+
+    @cached_property
+    def confidences(self) -> dict[str, str]:
+        return {name: confidence.name_of(name) for name in self.label_outputs} if self.confidence else {}
+
+    @property
+    def output_names(self) -> list[str] | None:
+        return [*self.shape.names, *self.confidences.values()] if self.shape else None
+
+    def checked(self, value: Any) -> Any:
+        """A person is sure."""
+        value = super().checked(value)
+        return value | dict.fromkeys(self.confidences.values(), 1.0) if self.confidences else value
+
+    def definitions(self, values: Mapping[str, Any]) -> dict[str, Definitions]:
+        declared = {name: self.shape.labels(name) for name in self.shape.names} if self.shape else {}
+        return {name: dict.fromkeys(labels, "") for name, labels in declared.items() if labels} | self._chosen(values)
+
+    def _chosen(self, values: Mapping[str, Any]) -> dict[str, Definitions]:
+        chosen = {}
+        for output, given in self.choices.items():
+            source = self._expressions.get(output)
+            try:
+                chosen[output] = definitions_in(source.evaluate(values) if source else given)
+            except ValueError as error:
+                kind = NodeError if source and ITEM in source.names else FatalError
+                raise kind(f"The choices of {output!r}, {given!r}, will not do: {error}.") from None
+        return chosen
+
+    @property
+    def _samples(self) -> int:
+        return max(int(self.confidence), 1)
+
+    @property
+    def requests_per_row(self) -> float:
+        return self._samples / self.rows_per_call
+
+    # In a graph.
 
     def agents_named(self) -> Sequence[Agent | str]:
         return [self.agent] if self.agent else []
@@ -93,68 +245,187 @@ class LLM(AnsweringNode):
         yield from super().needs_trust(workflow)
         if self.recall:
             yield f"reads the memory {self.memory!r}"
+        if self.embeddings:
+            yield from self.embeddings.needs_trust()
 
     def problems(self, workflow: Workflow) -> Iterator[str]:
         yield from super().problems(workflow)
+        if not self.is_harmless(workflow):
+            options = {"rows_per_call": self.rows_per_call > 1, "confidence": self.confidence}
+            for name in filter(options.get, options):
+                yield f"has {name}, which cannot go with an agent's tools. Leave one of the two out."
+        form = Form(self.shape, {}, bool(self.cite))
         for number, example in enumerate(self.examples if isinstance(self.examples, list) else ()):
             try:
-                self._right_answer(example)
+                self._right_answer(example, form)
             except (ValueError, NodeError) as error:
                 yield f"has a wrong example (number {number}): {error}."
 
+    def doubts(self, plan: Plan) -> Iterator[str]:
+        yield from super().doubts(plan)
+        if self.rows_per_call > 1 and any(ITEM in text.names for text in self._texts[1 : 2 + len(self._expressions)]):
+            yield (
+                f"Node {self.name!r} has a system message or choices that read `item`, and only rows that agree in "
+                "those share a request. Move what differs into the prompt."
+            )
+        model = self.named_model(plan.workflow) or plan.model
+        if self._samples > 1 and model and model.temperature == 0:
+            yield (
+                f"Node {self.name!r} takes {self.confidence} samples at temperature 0, where they nearly always agree. "
+                "Raise the temperature, or use confidence=True."
+            )
+
+    # The request.
+
     def prepare(self, values: dict[str, Any]) -> dict[str, Any]:
-        return values | {_EXAMPLE_TURNS: self._example_turns(values)} if self.examples else values
+        is_for_each_row = any(ITEM in each.names for each in self._expressions.values())
+        form = None if is_for_each_row else self._form(values)
+        packing = Packing(self.rows_per_call, *frame(self.prompt, values)) if self.rows_per_call > 1 else None
+        found = self._examples(values, form or Form(self.shape, {}, bool(self.cite))) if self.examples else []
+        return values | {_PREPARED: _Prepared(form, found, packing)}
 
-    def messages(self, values: Mapping[str, Any], agent: Agent | None, render: Callable[[str], str]) -> list[Message]:
-        """What is sent for `values`, which `prepare` gave."""
-        system = [render(source) for source in (agent and agent.instructions, self.system) if source]
-        if self.shape:
-            system.append(self.shape.instruction)
-        return [
-            *([{"role": "system", "content": "\n\n".join(system)}] if system else []),
-            *values.get(_EXAMPLE_TURNS, ()),
-            {"role": "user", "content": render(self.prompt)},
-        ]
+    def _form(self, values: Mapping[str, Any]) -> Form:
+        return self._forms(json.dumps([[name, [*each.items()]] for name, each in self._chosen(values).items()]))
 
-    def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message]:
-        """The first request, without what `recall` adds."""
-        return self.messages(self.prepare(values), agent_in(workflow, self.agent), partial(tags.prompt, values=values))
+    @cached_property
+    def _forms(self) -> Callable[[str], Form]:
+        """Rows with the same choices share one form, and so can share a request."""
 
-    def _example_turns(self, values: dict[str, Any]) -> list[Message]:
-        examples = values[self.examples] if isinstance(self.examples, str) else self.examples
-        records = rows_of(examples) if is_table(examples) else plain(unpacked(examples))
+        @lru_cache(maxsize=256)
+        def form(written: str) -> Form:
+            chosen = {name: dict(pairs) for name, pairs in json.loads(written)}
+            try:
+                return Form(self._shape_with(chosen) if self._expressions else self.shape, chosen, bool(self.cite))
+            except GraphError as error:
+                raise NodeError(str(error)) from None
+
+        return form
+
+    def _examples(self, values: dict[str, Any], form: Form) -> list[Example]:
+        given = values[self.examples] if isinstance(self.examples, str) else self.examples
+        records = rows_of(given) if is_table(given) else plain(unpacked(given))
         if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
             raise FatalError(f"The examples, {self.examples!r}, must be a table or a list of dicts.")
-        turns = []
+        found = []
         for number, record in enumerate(records):
             try:
-                question = tags.prompt(self.prompt, values | {ITEM: Row(record)} | steady(record))
-                answer = self._right_answer(record)
+                own = values | {ITEM: Row(record)} | steady(record)
+                subject = self._subject(own, record) if self.nearest else ""
+                found.append(Example(tags.prompt(self.prompt, own), self._right_answer(record, form), subject))
             except (ValueError, NodeError) as error:
                 raise FatalError(f"Example {number} is wrong: {error}") from None
-            turns += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-        return turns
+        return found
 
-    def _right_answer(self, example: Mapping[str, Any]) -> str:
-        if self.shape:
-            answer = self.shape.check(steady(dict(example)))
-            return json.dumps(answer if released.is_in_force() else self.shape.as_reply(answer), ensure_ascii=False)
-        for key in (self.name, "output", "answer", "reply"):
+    def _subject(self, values: Mapping[str, Any], varying: Iterable[str]) -> str:
+        """What the prompt reads of one row, or of one example."""
+        prompt = template(self.prompt)
+        if ITEM not in prompt.names:
+            return "\n".join(printed(values[name]) for name in prompt.names if name in varying)
+        item, answers = values[ITEM], self.output_names or (self.name, *_ANSWER_KEYS)
+        if not isinstance(item, dict):
+            return printed(item)
+        fields = prompt.fields(ITEM) or [name for name in item if name not in answers]
+        return "\n".join(printed(steady(item[name])) for name in fields if name in item and item[name] is not None)
+
+    def _right_answer(self, example: Mapping[str, Any], form: Form) -> str:
+        if form.outputs:
+            answer = form.outputs.check(steady(dict(example)))
+            return json.dumps(answer, ensure_ascii=False) if released.is_in_force() else form.example(answer, example)
+        for key in (self.name, *_ANSWER_KEYS):
             if key in example:
                 return str(example[key]) if released.is_in_force() else printed(steady(example[key]))
         raise ValueError(f"it needs the right reply, under {self.name!r} or 'output'")
 
+    def _messages(
+        self, form: Form, shown: list[Example], agent: Agent | None, render: Callable[[str], str]
+    ) -> list[Message]:
+        system = [*(render(each) for each in (agent and agent.instructions, self.system) if each), *form.instructions]
+        return [
+            *([{"role": "system", "content": "\n\n".join(system)}] if system else []),
+            *examples.turns(shown),
+            {"role": "user", "content": render(self.prompt)},
+        ]
+
+    def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message]:
+        """The row's first request, without what `recall` and `nearest` add."""
+        prepared, render = self.prepare(values)[_PREPARED], partial(tags.prompt, values=values)
+        shown = [] if self.nearest else prepared.examples
+        return self._messages(prepared.form or self._form(values), shown, agent_in(workflow, self.agent), render)
+
+    # One row.
+
     async def run(self, context: Context) -> Any:
-        agent, model = agent_in(context.workflow, self.agent), self.named_model(context.workflow)
-        messages = self.messages(context.values, agent, context.prompt)
+        values, agent, model = (
+            context.values,
+            agent_in(context.workflow, self.agent),
+            self.named_model(context.workflow),
+        )
+        form, shown, packing = values[_PREPARED]
+        form = form or self._form(values)
+        if self.nearest and shown:
+            subject = self._subject(values, self._example_columns(values))
+            shown = await examples.nearest(
+                context, shown, subject, self.nearest, self.embeddings or named_model("local")
+            )
+        messages = self._messages(form, shown, agent, context.prompt)
         if self.recall:
             from agentnb.memory.recall import with_recalled
 
             messages[-1]["content"] = await with_recalled(context, messages[-1]["content"], self.recall, self.memory)
-        if not agent or not agent.has_tools:
-            return (await context.chat(messages, model=model, outputs=self.shape)).value
-        tools = await agent.operations(context)
-        answer = await converse(
-            context, messages, tools, model=model, outputs=self.shape, max_steps=agent.max_steps, repeat=self.repeat
-        )
-        return answer.value
+        read = partial(form.read, checks=Checks(self.name, self._checks, values), source=self._source(values))
+        if agent and agent.has_tools:
+            tools = await agent.operations(context)
+            steps, repeat = agent.max_steps, self.repeat
+            reading = (
+                await converse(
+                    context,
+                    messages,
+                    tools,
+                    model=model,
+                    outputs=form.asked,
+                    parse=read,
+                    max_steps=steps,
+                    repeat=repeat,
+                )
+            ).value
+        else:
+            ask = partial(context.chat, messages, model=model, outputs=form.asked, parse=read, packing=packing)
+            reading = await self._with_confidence(context, ask, form) if self.confidence else (await ask()).value
+        if reading.evidence is not None:
+            context.note(evidence=reading.evidence)
+        return reading.value
+
+    def _example_columns(self, values: Mapping[str, Any]) -> Iterable[str]:
+        given = values[self.examples] if isinstance(self.examples, str) else self.examples
+        return list(given.columns if is_table(given) else plain(unpacked(given))[0])
+
+    def _source(self, values: Mapping[str, Any]) -> tuple[str, int | None] | None:
+        """The cited text, and the page on which it starts."""
+        if not self.cite:
+            return None
+        item, text = values.get(ITEM), expression(self.cite).evaluate(values)
+        page = item.get("page") if isinstance(item, dict) else None
+        return "" if text is None else printed(text), int(page) if type(page) in (int, float) else None
+
+    async def _with_confidence(self, context: Context, ask: Callable[..., Any], form: Form) -> Reading:
+        assert form.outputs is not None
+        model = context.model_for(self.named_model(context.workflow))
+        if self._samples > 1:
+            # The embedded model is greedy unless it is told otherwise.
+            settings = {"temperature": 1.0} if model.is_local and model.temperature is None else {}
+            answers: list[Answer] = await all_of([ask(settings=settings) for _ in range(self._samples)])
+            typical, voted = confidence.commonest([each.value.value for each in answers], self.confidences)
+            value, evidence = answers[typical].value
+            merged = value | voted
+            still_true = evidence and [
+                each for each in evidence if merged.get(each["field"]) == value.get(each["field"])
+            ]
+            return Reading({name: merged[name] for name in self.output_names or ()}, still_true)
+        (value, evidence), reply = await ask(settings={"logprobs": True})
+        if not reply.logprobs:
+            raise FatalError(f"{model.label} did not say how sure it is. {WITHOUT_LOGPROBS}")
+        sure = {
+            column: confidence.from_tokens(reply.logprobs, form.outputs.keys[name], form.outputs.labels(name))
+            for name, column in self.confidences.items()
+        }
+        return Reading(value | sure, evidence)

@@ -14,7 +14,7 @@ from agentnb.values.keys import RowId
 
 class Totals(NamedTuple):
     calls: int = 0
-    """Paid for, invalid replies included."""
+    """Requests that were paid for, those with invalid replies included. A pack is one."""
     cached: int = 0
     tokens: int = 0
     spent: float | None = 0.0
@@ -27,8 +27,10 @@ class Totals(NamedTuple):
         if call.cached:
             return cls(cached=1, saved=call.price)
         tokens, (dollars, more) = (call.input_tokens or 0) + (call.output_tokens or 0), call.assumed or (0, 0)
-        requests = 0 if call.purpose == EMBEDDING else 1 + len(call.retries)
-        return cls(1, 0, tokens, call.price, 0.0, ((call.price or 0) + dollars, tokens + more, requests))
+        requests = 0 if call.purpose == EMBEDDING or call.rides else 1 + len(call.retries)
+        return cls(
+            int(not call.rides), 0, tokens, call.price, 0.0, ((call.price or 0) + dollars, tokens + more, requests)
+        )
 
     @classmethod
     def sum(cls, parts: Iterable[Totals]) -> Totals:

@@ -97,18 +97,23 @@ class Call(NamedTuple):
     assumed: tuple[float, int] | None = None
     """The dollars and tokens that a budget counted for attempts whose usage the server never told."""
     exchange: int = 0
-    """Where the store keeps the last four fields, once for all the calls that use them. 0 if it does not."""
+    """Where the store keeps the fields from `messages` on, once for all the calls that use them. 0 if it does not."""
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     is_own: bool = True
     """False if another model than the node's answered: a fallback, or the default of an earlier release."""
     purpose: str = ""
     """`EMBEDDING` or `JUDGE`, for a call that is not the node's own chat."""
+    packed: int = 0
+    """How many rows shared the request. Its tokens, price and reply are then this row's share."""
+    rides: bool = False
+    """Whether the call of another of those rows counts the request."""
     messages: Sequence[dict[str, Any]] = ()
     settings: Mapping[str, Any] | None = None
     """The rest of the request, such as `temperature`, `response_format` and `tools`."""
     reply: str = ""
     tool_calls: Sequence[dict[str, Any]] | None = None
+    logprobs: Sequence[Any] | None = None
 
 
 class ToolCall(NamedTuple):

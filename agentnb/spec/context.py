@@ -32,6 +32,23 @@ class Answer(NamedTuple):
     reply: Reply
 
 
+class Unproven(ValueError):
+    """From `parse`: the reply is asked for again like an invalid one, but after the last try `value` stands."""
+
+    def __init__(self, reason: str, value: Any) -> None:
+        super().__init__(reason)
+        self.value = value
+
+
+class Packing(NamedTuple):
+    """Lets a row share its request with other rows of its map."""
+
+    rows: int
+    before: str = ""
+    after: str = ""
+    """Words that the prompts of all rows may begin and end with."""
+
+
 class RunFacts(NamedTuple):
     """The run that a node is part of."""
 
@@ -158,11 +175,13 @@ class Context(Protocol):
         outputs: Outputs | None = None,
         tools: list[dict[str, Any]] | None = None,
         parse: Callable[[str], Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        packing: Packing | None = None,
     ) -> Answer:
         """One model call: reused if stored, retried, recorded, and asked again while it is invalid.
 
         A reply is invalid if it does not fit `outputs`, or if `parse` raises `ValueError`. One that calls
-        `tools` is returned unread.
+        `tools` is returned unread. `settings` are further fields of the request.
         """
 
     async def embed(self, model: Model, texts: list[str], *, keep: bool = False) -> Vectors:

@@ -47,6 +47,8 @@ class Batched(NamedTuple):
     result: Any = None
     recorded: bool = False
     """Its result was of no use and is on the bill. It stays, to lead a later resume to the next try."""
+    rows: dict[str, str] | None = None
+    """For a pack, the name that each row has in it. They find it again by this, whoever their neighbours are then."""
 
     @property
     def slot(self) -> tuple[str, str, str]:

@@ -183,7 +183,8 @@ def filled_in(store: Store, calls: Sequence[tuple[Call, int]]) -> list[Call]:
             request, reply = (json.loads(unpack(part)) for part in found[call.exchange])
             (settings, earlier), last = (parsed(to_json(part)) for part in request)
             messages = [*earlier, *last][:sent]
-            whole.append(call._replace(messages=messages, settings=settings, reply=reply[0], tool_calls=reply[3]))
+            said = {"reply": reply[0], "tool_calls": reply[3], "logprobs": reply[9] if len(reply) > 9 else None}
+            whole.append(call._replace(messages=messages, settings=settings, **said))
     except (LookupError, TypeError, ValueError, zlib.error) as error:
         raise store.damaged(f"a request cannot be read: {error!r}") from error
     return whole

@@ -17,12 +17,12 @@ GIVEN_AS = "x-given-as"
 
 def fitted(value: Any, schema: Any, root: Schema, *, given: bool = False) -> Any:
     """`value` as JSON data. Fields take the names that the schema asks for or, with `given`, those of the node."""
-    options = _options(schema, root)
+    allowed = options(schema, root)
     if type(value) not in (str, dict, list):
         value = value.model_dump(by_alias=True) if is_model(value) else twin(value)
     if isinstance(value, dict):
-        fields = {name: part for each in options for name, part in each.get("properties", {}).items()}
-        others = next((each["additionalProperties"] for each in options if "additionalProperties" in each), None)
+        fields = {name: part for each in allowed for name, part in each.get("properties", {}).items()}
+        others = next((each["additionalProperties"] for each in allowed if "additionalProperties" in each), None)
         names = {name: part[GIVEN_AS] for name, part in fields.items() if isinstance(part, dict) and GIVEN_AS in part}
         asked = {own: name for name, own in names.items() if name not in value}
         parts = ((asked.get(name, name), part) for name, part in value.items())
@@ -31,35 +31,35 @@ def fitted(value: Any, schema: Any, root: Schema, *, given: bool = False) -> Any
             for name, part in parts
         }
     if isinstance(value, list | tuple | set | frozenset):
-        items = next((each["items"] for each in options if "items" in each), None)
+        items = next((each["items"] for each in allowed if "items" in each), None)
         listed = value if isinstance(value, list | tuple) else sorted(value, key=repr)
         return [fitted(item, items, root, given=given) for item in listed]
-    return _label(value if type(value) in SCALARS else _single(value, options), options)
+    return _label(value if type(value) in SCALARS else _single(value, allowed), allowed)
 
 
-def _options(schema: Any, root: Schema, depth: int = 10) -> list[Schema]:
+def options(schema: Any, root: Schema, depth: int = 10) -> list[Schema]:
     """The schemas that a value may fit."""
     if not isinstance(schema, dict) or not depth:
         return []
     if "$ref" in schema:
-        return _options(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth - 1)
+        return options(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth - 1)
     inner = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    return [option for each in inner for option in _options(each, root, depth - 1)] if inner else [schema]
+    return [option for each in inner for option in options(each, root, depth - 1)] if inner else [schema]
 
 
-def _single(value: Any, options: list[Schema]) -> Any:
+def _single(value: Any, allowed: list[Schema]) -> Any:
     is_midnight = isinstance(value, dt.datetime) and not value.tzinfo and value.time() == dt.time()
-    if is_midnight and not any(each.get("format") == "date-time" for each in options):  # pandas keeps a date so.
+    if is_midnight and not any(each.get("format") == "date-time" for each in allowed):  # pandas keeps a date so.
         return value.date().isoformat()
-    if isinstance(value, Decimal) and not any(each.get("type") == "string" for each in options):
+    if isinstance(value, Decimal) and not any(each.get("type") == "string" for each in allowed):
         return float(value)
     return as_json(value)
 
 
-def _label(value: Any, options: list[Schema]) -> Any:
+def _label(value: Any, allowed: list[Schema]) -> Any:
     """4 for the label "4", and the other way round."""
-    labels = [label for each in options for label in each.get("enum", ())]
-    if value is None or value in labels or any("enum" not in each and each.get("type") != "null" for each in options):
+    labels = [label for each in allowed for label in each.get("enum", ())]
+    if value is None or value in labels or any("enum" not in each and each.get("type") != "null" for each in allowed):
         return value
     return next((label for label in labels if label is not None and _text(label) == _text(value)), value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from agentnb.base.errors import GraphError, brief, suggest
-from agentnb.values.fitting import GIVEN_AS, fitted, unmarked
+from agentnb.values.fitting import GIVEN_AS, fitted, options, unmarked
 from agentnb.values.schemas import Schema, check_schema, mismatch, validator_for
 from agentnb.values.types import SCALARS
 
@@ -26,7 +27,8 @@ _TYPES = {
 }
 # A quote counts only where a word starts, which leaves `won't fix` and `5" disk` alone.
 _QUOTED = r"""(?<![^\s:|\[])(?:"[^"]*"|'[^']*')"""
-_FIELD = re.compile(rf"(?:{_QUOTED}|\[(?:{_QUOTED}|[^\[\]])*+\]|[^,\n])+")
+_PIECE = re.compile(rf"{_QUOTED}|.", re.DOTALL)
+_OPENING, _CLOSING = "[{", "]}"
 _LABEL = re.compile(rf"(?:{_QUOTED}|[^|])+")
 _PYTHON_TYPES = {"str", "int", "float", "bool", "None", "null"}
 
@@ -34,10 +36,14 @@ _PYTHON_TYPES = {"str", "int", "float", "bool", "None", "null"}
 class Outputs:
     """The named fields that a model must return."""
 
-    def __init__(self, declared: Any) -> None:
+    def __init__(self, declared: Any, choices: Mapping[str, list[Any] | None] | None = None) -> None:
+        """`choices` limits outputs to labels. `None` there stands for labels that are not known yet."""
         self._model = declared if isinstance(declared, type) and issubclass(declared, BaseModel) else None
         try:
             self.exported: Schema = _model_schema(self._model) if self._model else _object_schema(declared)
+            self._is_limited = bool(choices)
+            if choices:
+                self.exported = _limited(self.exported, choices)
             self.schema: Schema = unmarked(self.exported)
         except RecursionError:
             raise GraphError("the types are nested too deeply.") from None
@@ -46,8 +52,33 @@ class Outputs:
         self.fields = {field.get(GIVEN_AS, name): field for name, field in self._fields.items()}
         """The schema of each output, by the name that the node gives it."""
         self.names: list[str] = list(self.fields)
+        self.keys = dict(zip(self.names, self._fields, strict=True))
+        """For each of those, its key in a reply."""
         if not self.names:
             raise GraphError("no output is named. Write, for example: topic: delivery|refund, urgent: bool")
+
+    def labels(self, name: str) -> list[Any]:
+        """Those that an output, or the items of a list, may take. Empty if it is not limited to any."""
+        found = options(self.fields[name], self.exported)
+        found += [item for each in found for item in options(each.get("items"), self.exported)]
+        return [label for each in found for label in each.get("enum", ()) if label is not None]
+
+    def is_list(self, name: str) -> bool:
+        return any(each.get("type") == "array" for each in options(self.fields[name], self.exported))
+
+    def is_label(self, name: str, *, chosen: bool = False) -> bool:
+        """Whether an output is one label or boolean. `chosen` says that it will be limited to labels."""
+        found = [each for each in options(self.fields[name], self.exported) if each.get("type") != "null"]
+        is_closed = bool(found) and all("enum" in each or each.get("type") == "boolean" for each in found)
+        return is_closed or (chosen and not self.is_list(name))
+
+    def followed_by(self, extra: Mapping[str, tuple[str, Schema]]) -> Outputs:
+        """These outputs, with a further key and its schema after each key of `extra`."""
+        fields = {}
+        for key, field in self.schema["properties"].items():
+            fields |= {key: field} | dict([extra[key]] if key in extra else [])
+        required = [*self.schema.get("required", ()), *(key for key, _ in extra.values())]
+        return Outputs(_Checked(self.schema | {"properties": fields, "required": [k for k in fields if k in required]}))
 
     @cached_property
     def _validator(self) -> Any:
@@ -65,6 +96,8 @@ class Outputs:
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         if self._model:
+            if self._is_limited:
+                self._by_schema(data)
             try:
                 return self._model.model_validate(data, by_name=True).model_dump(mode="json", by_alias=True)
             except ValidationError as error:
@@ -137,7 +170,36 @@ def _model_schema(model: type[BaseModel]) -> Schema:
     return schema
 
 
+class _Checked(Schema):
+    """A schema that is known to be valid."""
+
+
+def _limited(schema: Schema, choices: Mapping[str, list[Any] | None]) -> Schema:
+    fields = dict(schema["properties"])
+    keys = {field.get(GIVEN_AS, key): key for key, field in fields.items() if isinstance(field, dict)}
+    for name, labels in choices.items():
+        if name not in keys:
+            raise GraphError(f"choices names {name!r}, which is no output.{suggest(name, keys)}")
+        if labels is not None:
+            fields[keys[name]] = _with_labels(fields[keys[name]], _field_schema(labels), name)
+    return schema | {"properties": fields}
+
+
+def _with_labels(field: Schema, labels: Schema, name: str) -> Schema:
+    if field.get("type") == "null":
+        return field
+    if "anyOf" in field:
+        return field | {"anyOf": [_with_labels(each, labels, name) for each in field["anyOf"]]}
+    if field.get("type") == "array":
+        return field | {"items": _with_labels(field.get("items") or {}, labels, name)}
+    if field.get("type") == "object":
+        raise GraphError(f"{name!r} is a record, and choices are for a label or a list of labels.")
+    return {key: part for key, part in field.items() if key not in ("type", "$ref", "format")} | labels
+
+
 def _object_schema(declared: Any) -> Schema:
+    if isinstance(declared, _Checked):
+        return dict(declared)
     if isinstance(declared, dict) and declared.get("type") == "object" and isinstance(declared.get("properties"), dict):
         return check_schema(declared)
     if isinstance(declared, str):
@@ -154,7 +216,7 @@ def _object_schema(declared: Any) -> Schema:
 
 def _parse_fields(text: str) -> dict[str, str]:
     fields: dict[str, str] = {}
-    for part in filter(str.strip, _FIELD.findall(text)):
+    for part in filter(str.strip, _parts(text)):
         name, colon, kind = (piece.strip() for piece in part.partition(":"))
         if not name.isidentifier():
             raise GraphError(f"{brief(part)!r} is not `name: type`. Part fields with commas and labels with |.")
@@ -162,6 +224,24 @@ def _parse_fields(text: str) -> dict[str, str]:
             raise GraphError(f"{name!r} is named twice.")
         fields[name] = kind if colon else "str"
     return fields
+
+
+def _parts(text: str) -> list[str]:
+    """`text`, cut at the commas and line ends that are outside quotes and brackets."""
+    pieces, opened, closed = _PIECE.findall(text), [], {}
+    for at, piece in enumerate(pieces):
+        if piece in _OPENING:
+            opened.append(at)
+        elif piece in _CLOSING and opened:
+            closed[opened.pop()] = at
+    parts, inside_until = [""], 0
+    for at, piece in enumerate(pieces):
+        inside_until = max(inside_until, closed.get(at, 0))
+        if piece in ",\n" and at >= inside_until:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return parts
 
 
 def _field_schema(kind: Any) -> Schema:
@@ -186,15 +266,19 @@ def _field_schema(kind: Any) -> Schema:
 def _parse_type(text: str) -> Schema:
     if text.endswith("?"):
         return {"anyOf": [_parse_type(text[:-1].strip()), {"type": "null"}]}
-    if optional := re.fullmatch(r"(list\[.+\])\s*\|\s*(?:None|null)", text, re.IGNORECASE | re.DOTALL):
+    if optional := re.fullmatch(r"(list\[.+\]|\{.+\}|date)\s*\|\s*(?:None|null)", text, re.IGNORECASE | re.DOTALL):
         return _parse_type(f"{optional[1]}?")
     if inner := re.fullmatch(r"list\[(.+)\]", text, re.IGNORECASE | re.DOTALL):
         return {"type": "array", "items": _parse_type(inner[1].strip())}
+    if re.fullmatch(r"\{\s*\w+\s*([:,].*)?\}", text, re.DOTALL):
+        return _object_schema(text[1:-1])
+    if text.lower() == "date":
+        return {"type": "string", "format": "date"}
     if text.lower() in _TYPES:
         kind = _TYPES[text.lower()]
         return {"type": kind}
     if "|" not in text:
-        raise GraphError(f"{brief(text)!r} is not a type.{suggest(text, _TYPES)} Labels are written a|b|c.")
+        raise GraphError(f"{brief(text)!r} is not a type.{suggest(text, [*_TYPES, 'date'])} Labels are written a|b|c.")
     written = [label for found in _LABEL.findall(text) if (label := found.strip())]
     if len(written) == 2 and written[0] in _TYPES and written[1] in ("None", "null"):
         return _parse_type(f"{written[0]}?")

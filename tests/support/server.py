@@ -43,6 +43,13 @@ class Say:
     text: str | None = None
     tools: list = field(default_factory=list)
     finish: str = "stop"
+    logprobs: list | None = None
+    """Of (token, log-probability). They then make up the text."""
+    usage: tuple = (10, 5)
+
+    def __post_init__(self):
+        if self.logprobs:
+            self.text = "".join(token for token, _ in self.logprobs)
 
 
 class Request(dict):
@@ -122,16 +129,20 @@ class Handler(BaseHTTPRequestHandler):
             }
             for n, (name, args) in enumerate(say.tools)
         ]
-        finish, usage = "tool_calls" if calls else say.finish, {"prompt_tokens": 10, "completion_tokens": 5}
+        finish = "tool_calls" if calls else say.finish
+        usage = dict(zip(("prompt_tokens", "completion_tokens"), say.usage, strict=True))
+        told = {}
+        if say.logprobs:
+            told = {"logprobs": {"content": [{"token": token, "logprob": each} for token, each in say.logprobs]}}
         if not request.get("stream"):
             message = {"role": "assistant", "content": say.text} | ({"tool_calls": calls} if calls else {})
             return self.send(
-                200, json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+                200, json.dumps({"choices": [{"message": message, "finish_reason": finish} | told], "usage": usage})
             )
         text = say.text or ""
         deltas = [{"content": text[start : start + 4]} for start in range(0, len(text), 4)]
         chunks = [{"choices": [{"delta": delta}]} for delta in deltas + [{"tool_calls": [call]} for call in calls]]
-        chunks += [{"choices": [{"delta": {}, "finish_reason": finish}]}, {"choices": [], "usage": usage}]
+        chunks += [{"choices": [{"delta": {}, "finish_reason": finish} | told]}, {"choices": [], "usage": usage}]
         self.send(200, "".join(f"data: {json.dumps(c)}\n\n" for c in chunks) + "data: [DONE]\n\n", "text/event-stream")
 
     def drip(self, piece):

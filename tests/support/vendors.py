@@ -60,6 +60,10 @@ def _text(content):
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
 
+def _tokens(say):
+    return [{"token": t, "bytes": list(t.encode()), "logprob": p, "top_logprobs": []} for t, p in say.logprobs or ()]
+
+
 def _pieces(text):
     return [text[at : at + 4] for at in range(0, len(text or ""), 4)]
 
@@ -88,6 +92,8 @@ class Chat:
         usage["prompt_tokens_details"] = {"cached_tokens": USAGE["cached"]}
         usage["completion_tokens_details"] = {"reasoning_tokens": USAGE["reasoning"]}
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else say.finish}
+        if say.logprobs:
+            choice["logprobs"] = {"content": _tokens(say), "refusal": None}
         body = {
             "id": "c",
             "object": "chat.completion",
@@ -138,7 +144,7 @@ class Responses(Chat):
 
         output = [{"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}]
         if say.text:
-            content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            content = [{"type": "output_text", "text": say.text, "annotations": [], "logprobs": _tokens(say)}]
             output.append(
                 {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
             )
@@ -275,6 +281,10 @@ class Gemini:
         }
         reason = {"stop": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}[say.finish]
         candidate = {"content": {"role": "model", "parts": parts}, "finishReason": reason}
+        if say.logprobs:
+            candidate["logprobsResult"] = {
+                "chosenCandidates": [{"token": t, "logProbability": p} for t, p in say.logprobs]
+            }
         body = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
         types.GenerateContentResponse.model_validate_json(json.dumps(body))
         return body

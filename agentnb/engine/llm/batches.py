@@ -6,7 +6,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, takewhile
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.session import Session
 from agentnb.models import prices
 from agentnb.models.attempts import Attempts
-from agentnb.models.backend import Reply, Request
+from agentnb.models.backend import Reply, Request, for_server
 from agentnb.models.budget import Caps, Ledger, Spend, worst_case
 from agentnb.models.faults import Fault, TransientError
 from agentnb.models.model import Model
@@ -26,6 +26,7 @@ from agentnb.models.prices import BATCH_SHARE, Prices
 from agentnb.record.results import NodeStatus
 from agentnb.store.batches import Batched, StoredBatches
 from agentnb.store.exchanges import Slot
+from agentnb.values.codec import digest_text
 
 _TRIES = 3
 _Slot = tuple[str, str, str]
@@ -42,6 +43,7 @@ class Batches:
         self._nodes = {path for path, _, _ in session.plan.walk()}
         self._at_slot: dict[_Slot, list[str]] = defaultdict(list)
         self._with_key: dict[str, list[str]] = defaultdict(list)
+        self._packed: dict[str, str] = {}
         self._spare: dict[tuple[str, str, float], Iterator[str]] = {}
         self._claimed: dict[str, _Slot] = {}
         """By id, the row that each request serves in this session."""
@@ -58,8 +60,11 @@ class Batches:
         await self._submissions.load()
         run, requests = self._session.record.id, self._submissions.requests
         for id, each in sorted(requests.items(), key=lambda item: (item[1].run != run, -item[1].created)):
-            self._at_slot[each.slot].append(id)
-            self._with_key[each.key].append(id)
+            if each.rows:
+                self._packed |= {tag: id for tag in each.rows if tag not in self._packed}
+            else:
+                self._at_slot[each.slot].append(id)
+                self._with_key[each.key].append(id)
             if self._ledger:
                 self._ledger.add(self._held_for(each))
 
@@ -69,10 +74,21 @@ class Batches:
 
     def has_own(self, slot: Slot, since: float) -> bool:
         """Whether the run itself is paying for this request, so that another run's reply would save nothing."""
-        found = filter(None, map(self._submissions.requests.get, self._at_slot.get(_slot(slot), ())))
-        return any(
-            each.run == self._session.record.id and each.created >= since and not each.recorded for each in found
-        )
+        run = self._session.record.id
+        ids = [*self._at_slot.get(_slot(slot), ()), self._packed.get(tag_of(slot), "") if self._packed else ""]
+        return any(each.run == run and not each.recorded for each in self._since(ids, since))
+
+    def holds(self, slot: Slot, since: float) -> bool:
+        """Whether a batch has this request by itself."""
+        return any(self._since(self._at_slot.get(_slot(slot), ()), since))
+
+    def pack_of(self, slot: Slot, since: float) -> tuple[str, dict[str, str]] | None:
+        """The id and the rows of the pack in which a batch has this request."""
+        id = self._packed.get(tag_of(slot), "")
+        return next(((id, each.rows or {}) for each in self._since([id], since) if id not in self._claimed), None)
+
+    def _since(self, ids: Iterable[str], since: float) -> Iterator[Batched]:
+        return (each for id in ids if (each := self._submissions.requests.get(id)) and each.created >= since)
 
     def _claim(self, slot: _Slot, since: float) -> str:
         """The id of the row's own request. Or else, as with stored replies, of a like one that no other row has."""
@@ -96,7 +112,10 @@ class Batches:
         await self.loaded()
         submissions, listed = self._submissions, listed and listed.scaled(BATCH_SHARE)
         slot = _slot(Slot(key_of(execution, model, request), attempts.place, execution.address.node))
-        id = self._claim(slot, execution.fresh_since)
+        if id := attempts.joins:
+            self._claimed[id] = slot
+        else:
+            id = self._claim(slot, execution.fresh_since)
         batched = submissions.requests.get(id)
         if batched and not batched.ended:
             if waits := await submissions.check(batched.label, model):
@@ -111,7 +130,7 @@ class Batches:
             return None
         # A reply that outgrew its cap is no failure, and the caps have an end of their own.
         tries = batched.tries + (self._caps.of(model, request) == batched.cap or not batched.cap) if batched else 1
-        await self._enqueue(execution, slot, model, request, listed, tries, id if batched else "")
+        await self._enqueue(execution, slot, model, request, listed, tries, id if batched else "", attempts.rows)
 
     async def _take(
         self, id: str, batched: Batched, model: Model, request: Request, listed: Prices | None, attempts: Attempts
@@ -157,14 +176,15 @@ class Batches:
         listed: Prices | None,
         tries: int,
         replaces: str,
+        rows: dict[str, str],
     ) -> NoReturn:
         execution.checkpoint()
         id, cap = secrets.token_hex(16), self._caps.of(model, request)
-        request = request | ({"max_completion_tokens": cap} if cap else {})
+        request = for_server(request) | ({"max_completion_tokens": cap} if cap else {})
         encoded = await (await self._submissions.api(model)).encode(id, request)
         most = worst_case(request, listed) if self._ledger else Spend()
         reserved = most.cost, most.tokens, most.calls
-        batched = Batched("", self._session.record.id, time.time(), *slot, reserved, cap, tries)
+        batched = Batched("", self._session.record.id, time.time(), *slot, reserved, cap, tries, rows=rows or None)
         self._queue.append(Queued(id, model, encoded, batched, execution.fresh_since, replaces))
         raise Waiting("waits for a batch")
 
@@ -207,6 +227,11 @@ class Batches:
                 await self._submissions.submit(self._within_budget())
         finally:
             self._session.record.change(batches=self._submissions.awaited())
+
+
+def tag_of(slot: Slot) -> str:
+    """What tells a row in a pack from all others."""
+    return digest_text(" ".join(slot))[:16]
 
 
 def _slot(slot: Slot) -> _Slot:

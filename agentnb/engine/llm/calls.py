@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import cached_property, partial
-from importlib import import_module
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from agentnb.base import threads
@@ -17,6 +17,7 @@ from agentnb.base.limits import GRACE_SECONDS
 from agentnb.base.secrets import redact, without_credentials
 from agentnb.base.signals import Waiting
 from agentnb.engine.llm.old_requests import earlier_spellings
+from agentnb.engine.llm.packs import Packer, Regroup, Room, Seat
 from agentnb.engine.llm.question import Question
 from agentnb.engine.llm.reuse import Replies
 from agentnb.engine.llm.sender import Sender
@@ -24,7 +25,7 @@ from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.session import Session
 from agentnb.models import prices
 from agentnb.models.attempts import Attempts
-from agentnb.models.backend import Message, Reply, Request, total
+from agentnb.models.backend import ROWS_PER_CALL, Reply, Request, total
 from agentnb.models.faults import Unavailable
 from agentnb.models.model import Model, named_model
 from agentnb.models.prices import BATCH_SHARE
@@ -59,33 +60,27 @@ class Calls:
         self.sender = Sender(session)
         self._down_until: dict[tuple[str, str], float] = {}
         self._formats: dict[Outputs, dict[str, Any]] = {}
+        self._packers: dict[Room, Packer] = {}
         self._committing: set[asyncio.Task[Any] | None] = set()
         self._next_commit: tuple[Future[None], asyncio.Future[None]] | None = None
-
-    @cached_property
-    def _importing(self) -> asyncio.Task[Any]:
-        """The checker of replies can take a second to import, which on the loop would hold up every call."""
-        return asyncio.create_task(threads.in_thread(import_module, "jsonschema"))
 
     async def chat(
         self,
         execution: Execution,
         model: Model,
-        messages: list[Message],
+        parts: Request,
         outputs: Outputs | None,
-        tools: list[dict[str, Any]] | None,
         parse: Callable[[str], Any] | None,
+        seat: Seat | None,
     ) -> Answer:
-        parts: Request = {"messages": messages}
-        if tools:
-            parts["tools"] = tools
         if outputs:
             if outputs not in self._formats:
                 self._formats[outputs] = response_format(outputs.schema)
             parts["response_format"] = self._formats[outputs]
             parse = parse or partial(read_outputs, outputs=outputs)
-            if not self._importing.done():
-                await asyncio.shield(self._importing)
+        if seat:
+            parts[ROWS_PER_CALL] = seat.packing.rows
+        packer = self._packer(seat)
         question = Question.of(execution, model, parts, parse)
         flight = self._session.store, question.slot
         for each in (model, *model.fallback):
@@ -95,18 +90,27 @@ class Calls:
         is_submitted = batches and batches.has_own(question.slot, execution.fresh_since)
         while flight in _in_flight:  # Left by a stop, or made by another run.
             is_submitted = False  # That may be collecting this very result.
-            await asyncio.wait([_in_flight[flight]])
+            with packer.waiting(execution) if packer else nullcontext():  # Its pack may be waiting for ours.
+                await asyncio.wait([_in_flight[flight]])
         for spelling in () if is_submitted else self._spellings(question):
             if answer := await self._reuse(spelling):
                 return answer
-        task = _in_flight[flight] = asyncio.create_task(self._ask(question))
+        task = _in_flight[flight] = asyncio.create_task(self._ask(question, packer))
         task.add_done_callback(lambda task: (_in_flight.pop(flight, None), task.cancelled() or task.exception()))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            paying = self._session.stopped and self.sender.is_sending(task) and not model.is_local
+            carrier = packer.carriers.get(task, task) if packer else task
+            paying = self._session.stopped and self.sender.is_sending(carrier) and not model.is_local
             asyncio.get_running_loop().call_later(GRACE_SECONDS if paying else 0, self._give_up, task)
             raise
+
+    def _packer(self, seat: Seat | None) -> Packer | None:
+        if not seat or not seat.room or self._session.options.stand_in:
+            return None
+        if seat.room not in self._packers:
+            self._packers[seat.room] = Packer(seat, self._send_to_any, self.sender.batches)
+        return self._packers[seat.room]
 
     def _give_up(self, task: asyncio.Task[Answer]) -> None:
         # One whose reply is being committed stays in flight until that can be found, or a resume would ask again.
@@ -135,7 +139,7 @@ class Calls:
         if not stored or not (found := self._exchanges.reply(stored.exchange)):
             return None
         try:
-            answer = question.read(Reply(*found[0]))
+            answer = question.read(Reply(*found[0]), is_stored=True)
         except ValueError:
             return None
         self._replies.use(slot.node, stored.exchange)
@@ -153,45 +157,94 @@ class Calls:
             self._replies.changing_hands.pop(stored.exchange, None)
         return answer
 
-    async def _ask(self, question: Question) -> Answer:
-        options = self._session.options
-        others = [] if options.stand_in or options.batch else [*question.model.fallback]
+    async def _ask(self, question: Question, packer: Packer | None) -> Answer:
+        if not packer:
+            return await self._ask_alone(question)
+        most = packer.most_for(question)
+        while most > 1:
+            attempts, exchange = Attempts(time.time(), question.slot.place), await self._new_exchange()
+            try:
+                share = await packer.share(question, attempts, most)
+            except BaseException as error:
+                await self._record_failure(question, attempts, exchange, error)
+                if not isinstance(error, Regroup):
+                    raise
+                most = error.most
+                continue
+            try:
+                return await self._take(share.question, share.reply, attempts, exchange, share.lack)
+            except ValueError:
+                most = share.most
+        async with packer.turn:
+            return await self._ask_alone(question)
+
+    async def _ask_alone(self, question: Question) -> Answer:
         batched: list[str] = []
         while True:
             attempts, exchange = Attempts(time.time(), question.slot.place), await self._new_exchange()
             try:
-                while not (reply := await self._send(question, attempts, bool(others))):
-                    question = question.put_to(others.pop(0))
+                question, reply = await self._send_to_any(question, attempts)
             except BaseException as error:
-                if attempts.failures:  # The last of them is this call itself.
-                    last, nothing = attempts.failures.pop(), Reply("", 0, 0)
-                    call = await self._call(question, None, attempts, exchange)
-                    call = call._replace(error=str(error) if isinstance(error, NodeError) else last)
-                    store = partial(self._exchanges.add, call, nothing, None)
-                    self._record(question, call, store, attempts, keep=isinstance(error, Waiting))
+                await self._record_failure(question, attempts, exchange, error)
                 raise
-            call = await self._call(question, reply, attempts, exchange)
             try:
-                answer = question.read(reply)
+                return await self._take(question, reply, attempts, exchange, earlier=batched)
             except ValueError as error:
-                call = call._replace(error=redact(f"invalid: {error}"))
-                self._record(question, call, partial(self._exchanges.add, call, reply, None), attempts, keep=True)
                 batched += filter(None, [attempts.batched])
                 try:
                     question = question.corrected(reply, error)
                 except NodeError:
                     self._forget(batched)
                     raise
-                continue
-            question.warn_of(reply)
-            # A reply cut short by the budget's default is not what this request would get otherwise.
-            reusable = not options.stand_in and not (reply.cut_off and options.budget and not question.model.max_tokens)
-            self._replies.use(question.slot.node, exchange)
-            store = partial(self._exchanges.add, call, reply, question.slot if reusable else None)
-            self._record(question, call, store, attempts)
-            self._forget(batched)
-            await self._committed(call)
-            return answer
+
+    async def _record_failure(
+        self, question: Question, attempts: Attempts, exchange: int, error: BaseException
+    ) -> None:
+        if attempts.failures:  # The last of them is this call itself.
+            last = attempts.failures.pop()
+            call = await self._call(question, None, attempts, exchange)
+            call = call._replace(error=str(error) if isinstance(error, NodeError) else last)
+            store = partial(self._exchanges.add, call, Reply("", 0, 0), None)
+            self._record(question, call, store, attempts, keep=isinstance(error, Waiting))
+
+    async def _take(
+        self,
+        question: Question,
+        reply: Reply,
+        attempts: Attempts,
+        exchange: int,
+        lack: str = "",
+        earlier: Sequence[str] = (),
+    ) -> Answer:
+        """Record a reply that was paid for. Raises `ValueError` if it is invalid. `earlier` tries were, in a batch."""
+        options, call = self._session.options, await self._call(question, reply, attempts, exchange)
+        try:
+            if lack:
+                raise ValueError(lack)
+            answer = question.read(reply)
+        except (ValueError, NodeError) as error:
+            is_invalid = isinstance(error, ValueError)  # Otherwise the reader is at fault, and the reply may yet serve.
+            call = call._replace(error=redact(f"invalid: {error}")) if is_invalid else call
+            store = partial(self._exchanges.add, call, reply, None if is_invalid or options.stand_in else question.slot)
+            self._record(question, call, store, attempts, keep=is_invalid)
+            raise
+        question.warn_of(reply)
+        # A reply cut short by the budget's default is not what this request would get otherwise.
+        reusable = not options.stand_in and not (reply.cut_off and options.budget and not question.model.max_tokens)
+        self._replies.use(question.slot.node, exchange)
+        store = partial(self._exchanges.add, call, reply, question.slot if reusable else None)
+        self._record(question, call, store, attempts)
+        self._forget(earlier)
+        await self._committed(call)
+        return answer
+
+    async def _send_to_any(self, question: Question, attempts: Attempts) -> tuple[Question, Reply]:
+        """The reply of the model or of a fallback, and the question as that one was asked it."""
+        options = self._session.options
+        others = [] if options.stand_in or options.batch else [*question.model.fallback]
+        while not (reply := await self._send(question, attempts, bool(others))):
+            question = question.put_to(others.pop(0))
+        return question, reply
 
     async def _send(self, question: Question, attempts: Attempts, has_fallback: bool) -> Reply | None:
         """`None` if the next fallback is to be asked."""
@@ -208,7 +261,7 @@ class Calls:
             self._down_until[which] = time.monotonic() + _DOWN_SECONDS
             return None
 
-    def _forget(self, batched: list[str]) -> None:
+    def _forget(self, batched: Sequence[str]) -> None:
         for id in batched:
             assert self.sender.batches is not None
             self.sender.batches.settle(id, keep=False)
@@ -241,10 +294,13 @@ class Calls:
             cached_tokens=usage.cached_tokens,
             reasoning_tokens=usage.reasoning_tokens,
             is_own=question.is_own,
+            packed=attempts.packed,
+            rides=attempts.rides,
             messages=request["messages"],
             settings={name: part for name, part in request.items() if name not in ("model", "messages")} or None,
             reply=reply.text if reply else "",
             tool_calls=reply.tool_calls if reply else None,
+            logprobs=reply.logprobs if reply else None,
         )
 
     def _record(
@@ -263,8 +319,8 @@ class Calls:
             if call.exchange:
                 store()
             question.execution.record_call(call)
-            if attempts and attempts.batched and self.sender.batches:
-                self.sender.batches.settle(attempts.batched, keep=keep)
+            if attempts and attempts.batched and not attempts.rides and self.sender.batches:
+                self.sender.batches.settle(attempts.batched, keep=keep and not attempts.packed)
 
     async def _committed(self, call: Call) -> None:
         """Wait until the store has the call. The calls that end together share one commit."""

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from agentnb.base.errors import NodeError, brief
 from agentnb.engine.state.execution import Execution
-from agentnb.models.backend import Message, Reply, Request, Turn
+from agentnb.models.backend import ROWS_PER_CALL, Message, Reply, Request, Turn
 from agentnb.models.model import Model
 from agentnb.models.structured import without_thinking
-from agentnb.spec.context import Answer
+from agentnb.spec.context import Answer, Unproven
 from agentnb.store.exchanges import Slot
 from agentnb.values.codec import digest_text
 
@@ -52,19 +52,28 @@ class Question(NamedTuple):
         slot = self.slot._replace(key=key_of(self.execution, model, model.request() | parts))
         return self._replace(model=model, parts=parts, slot=slot, is_own=self.is_own and model is self.model)
 
-    def read(self, reply: Reply) -> Answer:
+    def read(self, reply: Reply, *, is_stored: bool = False) -> Answer:
         """Raises `ValueError`, with a reason for the model."""
         if reply.tool_calls:
             return Answer(None, reply)
         text = without_thinking(reply.text)
         if reply.cut_off and not text.strip():
             raise ValueError("it is empty")
-        return Answer(self.parse(reply.text) if self.parse else text, reply)
+        try:
+            return Answer(self.parse(reply.text) if self.parse else text, reply)
+        except Unproven as doubt:
+            if is_stored or self._is_last_try:
+                return Answer(doubt.value, reply)
+            raise
+
+    @property
+    def _is_last_try(self) -> bool:
+        return len(self.corrections) == 2 * (ASKS - 1)
 
     def corrected(self, reply: Reply, error: ValueError) -> Question:
         if reply.cut_off:
             raise NodeError(_CUT_OFF.format("" if without_thinking(reply.text) else ", still reasoning")) from None
-        if len(self.corrections) == 2 * (ASKS - 1):
+        if self._is_last_try:
             raise NodeError(
                 f"The model gave no valid reply in {ASKS} tries: {error}. The last was {brief(reply.text)!r}."
             ) from None
@@ -78,14 +87,15 @@ class Question(NamedTuple):
             self.execution.warn(
                 f"Node {node!r} got a reply that was cut off at its token limit. Raise Model(max_tokens=)."
             )
-        if _was_cut_short(self.parts["messages"], reply.input_tokens):
+        is_share = ROWS_PER_CALL in self.parts  # Its pack was looked at.
+        if not is_share and was_cut_short(self.parts["messages"], reply.input_tokens):
             self.execution.warn(
                 f"Node {node!r} sent a prompt that the server cut short: it read only {reply.input_tokens:,} tokens. "
                 "Give the server a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH), then run with cache=False."
             )
 
 
-def _was_cut_short(messages: list[Message], tokens: int | None) -> bool:
+def was_cut_short(messages: list[Message], tokens: int | None) -> bool:
     """A word is at least one token, and ordinary text has under five characters to each."""
     if not tokens or tokens < 100:
         return False

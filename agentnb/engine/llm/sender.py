@@ -17,7 +17,7 @@ from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.session import Session
 from agentnb.models import prices
 from agentnb.models.attempts import Attempts, Line
-from agentnb.models.backend import Backend, Reply, Request
+from agentnb.models.backend import Backend, Reply, Request, for_server
 from agentnb.models.budget import Caps, Ledger, Spend, unpriced, worst_case
 from agentnb.models.faults import Fault, TransientError
 from agentnb.models.model import Model
@@ -86,7 +86,7 @@ class Sender:
             return reply
         route = await self._route(model)
         attempts.started = time.time()  # Loading a model is not part of its first call.
-        attempt = partial(self._chat, execution, route, request, listed, attempts)
+        attempt = partial(self._chat, execution, route, for_server(request), listed, attempts)
         is_proven = partial(self._has_had_a_reply, execution.address.node)
         return await route.line.send(attempt, execution, attempts, is_proven=is_proven, has_fallback=has_fallback)
 
@@ -165,7 +165,8 @@ class Sender:
             execution.note(stream=text)
             self._session.record.stir()
 
-        watched = route.model.stream or (self._session.options.stream and not execution.address.rows)
+        is_single = not execution.address.rows and not execution.node.for_each
+        watched = route.model.stream or (self._session.options.stream and is_single)
         self._sending.add(task := asyncio.current_task())
         try:
             return await route.backend.complete(request, show if watched else None)

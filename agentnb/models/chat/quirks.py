@@ -17,7 +17,7 @@ from agentnb.models.structured import for_openai
 _NEW_LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
 _OF_OPENAI = re.compile(r"gpt-(?!oss)|o\d")
 _REASONS_UNASKED = re.compile(r"gpt-(5\.[6-9]|[6-9])")
-"""These call tools over chat completions only with reasoning off."""
+"""These call tools over chat completions, and give log-probabilities, only with reasoning off."""
 _ABOUT_SCHEMAS = re.compile(r"response.format|json.schema|structured.output|guided|grammar|json mode", re.IGNORECASE)
 _UNKNOWN = re.compile(r"support|unrecogni|unknown|extra|both|same time|not permitted|not allowed", re.IGNORECASE)
 
@@ -39,8 +39,8 @@ class Quirks:
             body |= dict.fromkeys(self._limits, limit)
         if "tools" in body:
             body["messages"] = [self._with_echo(message) for message in body["messages"]]
-            if self._reasons_unasked:
-                body.setdefault("reasoning_effort", "none")
+        if self._reasons_unasked and ("tools" in body or body.get("logprobs")):
+            body.setdefault("reasoning_effort", "none")
         wanted = body.pop("response_format", None)
         if asks_for_schema(request, self._is_openai) and not self._was_refused(wanted):
             body["response_format"] = self._format(wanted)

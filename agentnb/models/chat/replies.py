@@ -10,7 +10,7 @@ from aiohttp import ClientResponse
 
 from agentnb.base.errors import FatalError
 from agentnb.models import faults
-from agentnb.models.backend import OnText, Reply
+from agentnb.models.backend import OnText, Reply, tokens_of
 from agentnb.models.chat.connection import Refusal
 from agentnb.models.faults import TransientError
 from agentnb.models.model import Model
@@ -50,6 +50,7 @@ def reply_of(model: Model, data: dict[str, Any]) -> Reply:
     if finish in ("error", "insufficient_system_resource") or (content is None and not calls and not cut_off):
         raise TransientError(f"{model.label} gave no answer (finish_reason {finish})", "broken").billed(usage)
     echo = calls and {"to": model.endpoint, "fields": {name: message[name] for name in _REASONING if message.get(name)}}
+    usage = usage._replace(logprobs=tokens_of(choice["logprobs"].get("content"))) if choice.get("logprobs") else usage
     return usage._replace(text=_text(content), tool_calls=calls or None, cut_off=cut_off, echo=echo or None)
 
 
@@ -96,12 +97,13 @@ async def _chunks(model: Model, response: ClientResponse) -> AsyncIterator[dict[
 async def _assembled(model: Model, response: ClientResponse, on_text: OnText, deadline: Deadline) -> dict[str, Any]:
     """The completion that the chunks of a stream add up to."""
     message: dict[str, Any] = {}
-    calls, finish, usage = _Calls(), None, None
+    calls, finish, usage, tokens = _Calls(), None, None, list[Any]()
     async for chunk in _chunks(model, response):
         _raise_error_in(chunk)
         usage = chunk.get("usage") or usage
         for choice in chunk.get("choices") or ():
             delta, finish = choice.get("delta") or {}, choice.get("finish_reason") or finish
+            tokens += (choice.get("logprobs") or {}).get("content") or ()
             for name in ("content", "refusal", *_REASONING):
                 if (part := delta.get(name)) is not None:
                     part = _text(part) if name == "content" else part
@@ -114,7 +116,8 @@ async def _assembled(model: Model, response: ClientResponse, on_text: OnText, de
                 on_text(message["content"])
     if finish is None:
         raise _broke_off(model)
-    return {"choices": [{"message": message | {"tool_calls": calls.all}, "finish_reason": finish}], "usage": usage}
+    choice = {"message": message | {"tool_calls": calls.all}, "finish_reason": finish, "logprobs": {"content": tokens}}
+    return {"choices": [choice], "usage": usage}
 
 
 class _Calls:

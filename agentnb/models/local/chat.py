@@ -11,7 +11,7 @@ from llguidance import LLTokenizer
 from tokenizers import Tokenizer
 
 from agentnb.base.errors import FatalError, NodeError
-from agentnb.models.backend import Reply, Request
+from agentnb.models.backend import Reply, Request, tokens_of
 from agentnb.models.local import chat_template
 from agentnb.models.local.chat_template import Turn
 from agentnb.models.local.conversion import Shape, converted
@@ -92,7 +92,12 @@ class Chat:
                 on_text(text.rstrip("\N{REPLACEMENT CHARACTER}"))  # A character may take several tokens.
         kept = sampler.tokens[:most]
         cut_off = not sampler.finished or kept != sampler.tokens
-        return Reply(self._tokenizer.decode(kept), prompt_size, len(kept), cut_off=cut_off)
+        reply = Reply(self._tokenizer.decode(kept), prompt_size, len(kept), cut_off=cut_off)
+        if (logprobs := sampler.logprobs) is None:
+            return reply
+        spelt = [self._vocabulary.decode_bytes([token]) for token in kept]
+        told = [{"token": "", "bytes": each, "logprob": logprobs.get(at)} for at, each in enumerate(spelt)]
+        return reply._replace(logprobs=tokens_of(told))
 
     def _pieces(self, turns: list[Turn]) -> list[list[int]]:
         """The prompt in ChatML. Each turn starts a piece, so that rows which share their examples share pieces."""

@@ -22,6 +22,8 @@ class Sampler:
 
     def __init__(self, vocabulary: LLTokenizer, request: Request, schema: Schema | None) -> None:
         self.tokens: list[int] = []
+        self.logprobs: dict[int, float] | None = {} if request.get("logprobs") else None
+        """By position, among the tokens that the schema allowed. One that it forced has none."""
         self._end = vocabulary.eos_token
         self._ended = False
         self._temperature, self._top_p = request.get("temperature") or 0, request.get("top_p") or 1
@@ -46,6 +48,10 @@ class Sampler:
             logits[np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)] == 0] = -np.inf
         token = self._draw(logits) if self._temperature else int(logits.argmax())
         followers[token] += 1
+        if self.logprobs is not None:
+            self.logprobs[len(self.tokens)] = float(
+                logits[token] - logits.max() - np.log(np.exp(logits - logits.max()).sum())
+            )
         self._ended = token == self._end
         return [] if self._ended else self._take([token]) + self.forced()
 

@@ -14,8 +14,9 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from agentnb.base.errors import FatalError
 from agentnb.models import faults
-from agentnb.models.backend import Message, Reply, Request, Turn, asks_for_schema
+from agentnb.models.backend import Message, Reply, Request, Tokens, Turn, asks_for_schema, tokens_of
 from agentnb.models.faults import TransientError
 from agentnb.models.model import Model
 from agentnb.models.structured import for_openai
@@ -53,7 +54,11 @@ def asked(model: Model, wire: WireModel, request: Request) -> Asked:
         )
         for each in tools
     ]
-    settings = _settings(request)
+    if request.get("logprobs") and model.via == "anthropic":
+        raise FatalError(f"{model.label} cannot say how sure it is. {faults.WITHOUT_LOGPROBS}")
+    settings = _settings(
+        {f"{model.via}_logprobs" if name == "logprobs" else name: part for name, part in request.items()}
+    )
     # What rows share comes first: tools, instructions, and the examples before the row's own prompt.
     own = max(at for at, each in enumerate(messages) if each["role"] == "user" and not getattr(each, "corrects", False))
     caches = model.via != "google" and len(json.dumps([tools, messages[:own]])) > _WORTH_CACHING
@@ -134,4 +139,13 @@ def reply_of(model: Model, response: ai.ModelResponse) -> Reply:
         whole = ai.ModelMessagesTypeAdapter.dump_python([response], mode="json", exclude_none=True)[0]
         kept = ("parts", "kind", "model_name", "provider_name", "provider_url", "canonical_system")
         echo = {"to": model.endpoint, "response": {name: whole[name] for name in kept if name in whole}}
+    usage = usage._replace(logprobs=_logprobs(response))
     return usage._replace(text=response.text or "", tool_calls=calls or None, cut_off=finish == "length", echo=echo)
+
+
+def _logprobs(response: ai.ModelResponse) -> Tokens | None:
+    if of_google := (response.provider_details or {}).get("logprobs"):
+        chosen = of_google.get("chosen_candidates") or ()
+        return tokens_of([{"token": each["token"], "logprob": each["log_probability"]} for each in chosen])
+    details = (part.provider_details or {} for part in response.parts if isinstance(part, ai.TextPart))
+    return tokens_of([token for each in details for token in each.get("logprobs", ())])
