@@ -17,7 +17,7 @@ from agentnb.magic import claims, run_options
 from agentnb.magic.claims import Claim, Place
 from agentnb.magic.functions import defining
 from agentnb.magic.line import Line, parse_line
-from agentnb.magic.options import parse_yaml, read_options, resolved
+from agentnb.magic.options import DATA_OPTIONS, parse_yaml, read_options, resolved
 from agentnb.magic.session import Session, warn_again
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, graph_variable, help_on, node_options
 from agentnb.pycode.code import Code
@@ -128,9 +128,10 @@ def _merged(line: dict[str, Any], header: dict[str, Any], in_body: str | None) -
 
 def _with_variables(session: Session, fields: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = resolved(fields, session.variable)
-    if not isinstance(found.get("for_each"), str | None) and isinstance(fields["for_each"], str):
-        # The rows are an input, which each run reads from the notebook by this name.
-        found["for_each"] = fields["for_each"].removeprefix("@")
+    for option in (each for each in DATA_OPTIONS if isinstance(fields.get(each), str)):
+        if option != "for_each" or not isinstance(found[option], str | None):  # Only the others can take a text.
+            # The rows are an input, which each run reads from the notebook by this name.
+            found[option] = fields[option].removeprefix("@")
     return found
 
 

@@ -12,11 +12,11 @@ from agentnb.base import notebook
 from agentnb.base.errors import GraphError
 from agentnb.formats.native import kind_named
 from agentnb.magic.line import parse_line
-from agentnb.magic.options import Option, flag_of
+from agentnb.magic.options import DATA_OPTIONS, Option, flag_of
 from agentnb.magic.session import DEFAULT_GRAPH, Session
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, node_options, own_kinds
 
-_TAKE_NAMES = {"for_each", "when", "after", "examples", "targets", "breakpoints"}
+_TAKE_NAMES = {*DATA_OPTIONS, "when", "after", "examples", "targets", "breakpoints"}
 
 
 def complete(typed: str, token: str) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def _choices(session: Session, is_cell: bool, before: str, word: str) -> Iterabl
     if keyword == "into" and not line.options[keyword][-1].typed:
         return graphs
     if keyword in _TAKE_NAMES:
-        return dict.fromkeys([*nodes, *session.variable_names()] if keyword in ("for_each", "examples") else nodes)
+        return dict.fromkeys([*nodes, *session.variable_names()] if keyword in (*DATA_OPTIONS, "examples") else nodes)
     if keyword in ("agent", "agents"):
         return graph.workflow.agents if graph else ()
     if keyword in options and keyword not in CELL_OPTIONS:

@@ -18,7 +18,9 @@ from agentnb.tables.documents import parse_document
 
 LookUp = Callable[[str], Any]
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_EXPRESSIONS = ("for_each", "when")
+DATA_OPTIONS = ("for_each", "over", "left", "right")
+"""Expressions for the rows that a node works through."""
+_EXPRESSIONS = (*DATA_OPTIONS, "when")
 _NEXT_PAIR = r"(?=[,\s]+[\w.-]+=(?!=)|[,\s]*$)"
 _PAIR = re.compile(rf"([\w.-]+)\s*=\s*({QUOTED}|(?:\{{\{{.*?\}}\}}|.)*?){_NEXT_PAIR}")
 

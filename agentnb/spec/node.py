@@ -253,6 +253,15 @@ class Node(Definition):
                 f"request. {advice}"
             )
 
+    @property
+    def takes_a_sample(self) -> bool:
+        """Whether a sample gives it fewer rows than it would have."""
+        return bool(self.for_each)
+
+    def gap_in(self, row: Any) -> str | None:
+        """Why a map over the node's value skips this row of it, if it does."""
+        return None
+
     def lets_through(self, value: Any) -> bool:
         return True
 
