@@ -21,38 +21,32 @@ from agentnb.agents.agent import Agent, AgentField, agent_in
 from agentnb.agents.conversation import converse
 from agentnb.agents.nodes import AnsweringNode
 from agentnb.base.errors import FatalError, GraphError, NodeError, suggest
-from agentnb.base.threads import all_of
 from agentnb.models.backend import Message
-from agentnb.models.faults import WITHOUT_LOGPROBS
 from agentnb.models.model import Model, ModelField, named_model
-from agentnb.prompting import confidence, examples
+from agentnb.prompting import confidence
 from agentnb.prompting.answering import Checks, Form, Reading
 from agentnb.prompting.choices import Definitions, definitions_in
-from agentnb.prompting.examples import Example
+from agentnb.prompting.examples import Examples, records_in, right_answer
 from agentnb.prompting.frame import frame
 from agentnb.spec import tags
-from agentnb.spec.context import Answer, Context, Packing
+from agentnb.spec.context import Context, Packing
 from agentnb.spec.node import ITEM, ExpressionText, Read, TemplateText
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
-from agentnb.templates import released
 from agentnb.templates.jinja import Text, expression, template
-from agentnb.templates.prompts import steady
 from agentnb.templates.wrappers import printed
 from agentnb.values import codec
 from agentnb.values.definition import Export
 from agentnb.values.outputs import Outputs
-from agentnb.values.types import Row, is_table, plain, rows_of, unpacked
 
 _PREPARED = "prepared for all rows"
-_ANSWER_KEYS = ("output", "answer", "reply")
 _Labels = Annotated[Any, PlainSerializer(codec.encode, when_used="json")]  # A label may be a number, even as a key.
 
 
 class _Prepared(NamedTuple):
     form: Form | None
     """`None` if each row has choices of its own."""
-    examples: list[Example]
+    examples: Examples | None
     packing: Packing | None
 
 
@@ -92,7 +86,7 @@ class LLM(AnsweringNode):
     @field_validator("examples", mode="before")
     @classmethod
     def _table_as_records(cls, examples: Any) -> Any:
-        return [dict(row) for row in rows_of(examples)] if is_table(examples) else plain(unpacked(examples))
+        return records_in(examples)
 
     @field_validator("choices")
     @classmethod
@@ -254,10 +248,9 @@ class LLM(AnsweringNode):
             options = {"rows_per_call": self.rows_per_call > 1, "confidence": self.confidence}
             for name in filter(options.get, options):
                 yield f"has {name}, which cannot go with an agent's tools. Leave one of the two out."
-        form = Form(self.shape, {}, bool(self.cite))
         for number, example in enumerate(self.examples if isinstance(self.examples, list) else ()):
             try:
-                self._right_answer(example, form)
+                right_answer(example, self.name, self._open_form)
             except (ValueError, NodeError) as error:
                 yield f"has a wrong example (number {number}): {error}."
 
@@ -281,8 +274,13 @@ class LLM(AnsweringNode):
         is_for_each_row = any(ITEM in each.names for each in self._expressions.values())
         form = None if is_for_each_row else self._form(values)
         packing = Packing(self.rows_per_call, *frame(self.prompt, values)) if self.rows_per_call > 1 else None
-        found = self._examples(values, form or Form(self.shape, {}, bool(self.cite))) if self.examples else []
+        found = self._examples(values, form or self._open_form) if self.examples else None
         return values | {_PREPARED: _Prepared(form, found, packing)}
+
+    @cached_property
+    def _open_form(self) -> Form:
+        """Before the run has told its choices."""
+        return Form(self.shape, {}, bool(self.cite))
 
     def _form(self, values: Mapping[str, Any]) -> Form:
         return self._forms(json.dumps([[name, [*each.items()]] for name, each in self._chosen(values).items()]))
@@ -301,103 +299,63 @@ class LLM(AnsweringNode):
 
         return form
 
-    def _examples(self, values: dict[str, Any], form: Form) -> list[Example]:
-        given = values[self.examples] if isinstance(self.examples, str) else self.examples
-        records = rows_of(given) if is_table(given) else plain(unpacked(given))
+    def _examples(self, values: dict[str, Any], form: Form) -> Examples | None:
+        records = records_in(values[self.examples] if isinstance(self.examples, str) else self.examples)
         if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
             raise FatalError(f"The examples, {self.examples!r}, must be a table or a list of dicts.")
-        found = []
-        for number, record in enumerate(records):
-            try:
-                own = values | {ITEM: Row(record)} | steady(record)
-                subject = self._subject(own, record) if self.nearest else ""
-                found.append(Example(tags.prompt(self.prompt, own), self._right_answer(record, form), subject))
-            except (ValueError, NodeError) as error:
-                raise FatalError(f"Example {number} is wrong: {error}") from None
-        return found
-
-    def _subject(self, values: Mapping[str, Any], varying: Iterable[str]) -> str:
-        """What the prompt reads of one row, or of one example."""
-        prompt = template(self.prompt)
-        if ITEM not in prompt.names:
-            return "\n".join(printed(values[name]) for name in prompt.names if name in varying)
-        item, answers = values[ITEM], self.output_names or (self.name, *_ANSWER_KEYS)
-        if not isinstance(item, dict):
-            return printed(item)
-        fields = prompt.fields(ITEM) or [name for name in item if name not in answers]
-        return "\n".join(printed(steady(item[name])) for name in fields if name in item and item[name] is not None)
-
-    def _right_answer(self, example: Mapping[str, Any], form: Form) -> str:
-        if form.outputs:
-            answer = form.outputs.check(steady(dict(example)))
-            return json.dumps(answer, ensure_ascii=False) if released.is_in_force() else form.example(answer, example)
-        for key in (self.name, *_ANSWER_KEYS):
-            if key in example:
-                return str(example[key]) if released.is_in_force() else printed(steady(example[key]))
-        raise ValueError(f"it needs the right reply, under {self.name!r} or 'output'")
+        return Examples(records, self.name, self.prompt, form, values) if records else None
 
     def _messages(
-        self, form: Form, shown: list[Example], agent: Agent | None, render: Callable[[str], str]
+        self, form: Form, shown: list[Message], agent: Agent | None, render: Callable[[str], str]
     ) -> list[Message]:
         system = [*(render(each) for each in (agent and agent.instructions, self.system) if each), *form.instructions]
         return [
             *([{"role": "system", "content": "\n\n".join(system)}] if system else []),
-            *examples.turns(shown),
+            *shown,
             {"role": "user", "content": render(self.prompt)},
         ]
 
     def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message]:
         """The row's first request, without what `recall` and `nearest` add."""
         prepared, render = self.prepare(values)[_PREPARED], partial(tags.prompt, values=values)
-        shown = [] if self.nearest else prepared.examples
+        shown = prepared.examples.turns if prepared.examples and not self.nearest else []
         return self._messages(prepared.form or self._form(values), shown, agent_in(workflow, self.agent), render)
 
     # One row.
 
     async def run(self, context: Context) -> Any:
-        values, agent, model = (
-            context.values,
-            agent_in(context.workflow, self.agent),
-            self.named_model(context.workflow),
-        )
-        form, shown, packing = values[_PREPARED]
-        form = form or self._form(values)
-        if self.nearest and shown:
-            subject = self._subject(values, self._example_columns(values))
-            shown = await examples.nearest(
-                context, shown, subject, self.nearest, self.embeddings or named_model("local")
-            )
+        values, agent = context.values, agent_in(context.workflow, self.agent)
+        form, examples, packing = values[_PREPARED]
+        form, shown = form or self._form(values), examples.turns if examples else []
+        if examples and self.nearest:
+            shown = await examples.nearest(context, self.nearest, self.embeddings or named_model("local"))
         messages = self._messages(form, shown, agent, context.prompt)
         if self.recall:
             from agentnb.memory.recall import with_recalled
 
             messages[-1]["content"] = await with_recalled(context, messages[-1]["content"], self.recall, self.memory)
-        read = partial(form.read, checks=Checks(self.name, self._checks, values), source=self._source(values))
-        if agent and agent.has_tools:
-            tools = await agent.operations(context)
-            steps, repeat = agent.max_steps, self.repeat
-            reading = (
-                await converse(
-                    context,
-                    messages,
-                    tools,
-                    model=model,
-                    outputs=form.asked,
-                    parse=read,
-                    max_steps=steps,
-                    repeat=repeat,
-                )
-            ).value
-        else:
-            ask = partial(context.chat, messages, model=model, outputs=form.asked, parse=read, packing=packing)
-            reading = await self._with_confidence(context, ask, form) if self.confidence else (await ask()).value
+        reading = await self._answer(context, messages, form, agent, packing)
         if reading.evidence is not None:
             context.note(evidence=reading.evidence)
         return reading.value
 
-    def _example_columns(self, values: Mapping[str, Any]) -> Iterable[str]:
-        given = values[self.examples] if isinstance(self.examples, str) else self.examples
-        return list(given.columns if is_table(given) else plain(unpacked(given))[0])
+    async def _answer(
+        self, context: Context, messages: list[Message], form: Form, agent: Agent | None, packing: Packing | None
+    ) -> Reading:
+        values, model = context.values, self.named_model(context.workflow)
+        read = partial(form.read, checks=Checks(self.name, self._checks, values), source=self._source(values))
+        if agent and agent.has_tools:
+            tools = await agent.operations(context)
+            send = partial(converse, context, messages, tools, max_steps=agent.max_steps, repeat=self.repeat)
+        else:
+            send = partial(context.chat, messages, packing=packing)
+        ask = partial(send, model=model, outputs=form.asked, parse=read)
+        if self._samples > 1:
+            return await confidence.by_samples(ask, context.model_for(model), self._samples, self.confidences)
+        if self.confidence and form.outputs:
+            return await confidence.by_logprobs(ask, context.model_for(model), form.outputs, self.confidences)
+        reading: Reading = (await ask()).value
+        return reading
 
     def _source(self, values: Mapping[str, Any]) -> tuple[str, int | None] | None:
         """The cited text, and the page on which it starts."""
@@ -406,26 +364,3 @@ class LLM(AnsweringNode):
         item, text = values.get(ITEM), expression(self.cite).evaluate(values)
         page = item.get("page") if isinstance(item, dict) else None
         return "" if text is None else printed(text), int(page) if type(page) in (int, float) else None
-
-    async def _with_confidence(self, context: Context, ask: Callable[..., Any], form: Form) -> Reading:
-        assert form.outputs is not None
-        model = context.model_for(self.named_model(context.workflow))
-        if self._samples > 1:
-            # The embedded model is greedy unless it is told otherwise.
-            settings = {"temperature": 1.0} if model.is_local and model.temperature is None else {}
-            answers: list[Answer] = await all_of([ask(settings=settings) for _ in range(self._samples)])
-            typical, voted = confidence.commonest([each.value.value for each in answers], self.confidences)
-            value, evidence = answers[typical].value
-            merged = value | voted
-            still_true = evidence and [
-                each for each in evidence if merged.get(each["field"]) == value.get(each["field"])
-            ]
-            return Reading({name: merged[name] for name in self.output_names or ()}, still_true)
-        (value, evidence), reply = await ask(settings={"logprobs": True})
-        if not reply.logprobs:
-            raise FatalError(f"{model.label} did not say how sure it is. {WITHOUT_LOGPROBS}")
-        sure = {
-            column: confidence.from_tokens(reply.logprobs, form.outputs.keys[name], form.outputs.labels(name))
-            for name, column in self.confidences.items()
-        }
-        return Reading(value | sure, evidence)

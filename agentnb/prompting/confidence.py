@@ -5,18 +5,37 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
+from agentnb.base.errors import FatalError
+from agentnb.base.threads import all_of
 from agentnb.models.backend import Tokens, tokens_within
+from agentnb.models.faults import WITHOUT_LOGPROBS
+from agentnb.models.model import Model
 from agentnb.models.structured import members
+from agentnb.prompting.answering import Reading
+from agentnb.spec.context import Answer
+from agentnb.values.outputs import Outputs
+
+Ask = Callable[..., Awaitable[Answer]]
+"""Takes `settings`. The answer's value is a `Reading`."""
 
 
 def name_of(output: str) -> str:
     return f"{output}_confidence"
 
 
-def from_tokens(tokens: Tokens, key: str, labels: Iterable[Any]) -> float | None:
+async def by_logprobs(ask: Ask, model: Model, outputs: Outputs, columns: Mapping[str, str]) -> Reading:
+    """`columns` names the confidence of each output."""
+    (value, evidence), reply = await ask(settings={"logprobs": True})
+    if not (tokens := reply.logprobs):
+        raise FatalError(f"{model.label} did not say how sure it is. {WITHOUT_LOGPROBS}")
+    sure = {column: _probability(tokens, outputs.keys[name], outputs.labels(name)) for name, column in columns.items()}
+    return Reading(value | sure, evidence)
+
+
+def _probability(tokens: Tokens, key: str, labels: Iterable[Any]) -> float | None:
     """The probability of the tokens that spell the value under `key`."""
     text = "".join(token for token, _ in tokens)
     if not (found := members(text, [key]).get(key)):
@@ -29,13 +48,15 @@ def from_tokens(tokens: Tokens, key: str, labels: Iterable[Any]) -> float | None
     return round(min(math.exp(sum(logprob for _, logprob in tokens_within(tokens, start, end))), 1.0), 6)
 
 
-def commonest(samples: Sequence[Mapping[str, Any]], outputs: Iterable[str]) -> tuple[int, dict[str, Any]]:
-    """Which sample is most typical, and each output's commonest value with the share of the samples that gave it."""
-    voted: dict[str, Any] = {}
-    support = [0] * len(samples)
-    for output in outputs:
-        votes = [json.dumps(sample[output]) for sample in samples]
-        winner, count = Counter(votes).most_common(1)[0]
-        voted |= {output: json.loads(winner), name_of(output): count / len(samples)}
-        support = [so_far + (vote == winner) for so_far, vote in zip(support, votes, strict=True)]
-    return support.index(max(support)), voted
+async def by_samples(ask: Ask, model: Model, count: int, columns: Mapping[str, str]) -> Reading:
+    """Each label is its commonest. The other outputs are those of the sample that agrees with most of these."""
+    # The embedded model is greedy unless it is told otherwise.
+    settings = {"temperature": 1.0} if model.is_local and model.temperature is None else {}
+    samples: list[Reading] = [each.value for each in await all_of(ask(settings=settings) for _ in range(count))]
+    voted, sure = {}, {}
+    for name, column in columns.items():
+        ((winner, votes),) = Counter(json.dumps(each.value[name]) for each in samples).most_common(1)
+        voted[name], sure[column] = json.loads(winner), votes / count
+    value, evidence = max(samples, key=lambda each: sum(each.value[name] == voted[name] for name in voted))
+    still_true = evidence and [each for each in evidence if voted.get(each["field"], each["value"]) == each["value"]]
+    return Reading(value | voted | sure, still_true)

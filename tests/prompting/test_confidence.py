@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 
@@ -47,14 +48,13 @@ def test_a_model_without_log_probabilities_is_an_error_that_names_the_way_out(se
 def test_each_provider_is_asked_for_log_probabilities_in_its_own_words(name):
     vendor = Vendor(name)
     vendor.script = lambda heard: Say(logprobs=TOKENS if "logprobs" in json.dumps(heard.body).lower() else None)
-    try:
-        run = sorter(model=vendor.model()).start(ROWS).wait()
-    finally:
-        vendor.close()
-    if name == "anthropic":
-        assert "confidence=5" in run.reason and not vendor.heard
-    else:
-        assert run["sort"].topic_confidence[0] == pytest.approx(0.4, abs=1e-5)
+    graph = sorter(model=vendor.model())
+    with contextlib.closing(vendor):
+        if name == "anthropic":
+            with pytest.raises(RunFailed, match="confidence=5"):
+                graph.run(ROWS)
+        else:
+            assert graph.run(ROWS)["sort"].topic_confidence[0] == pytest.approx(0.4, abs=1e-5)
 
 
 def test_samples_vote_on_each_label_and_are_paid_once(server):
