@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Mapping, MappingView, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +12,8 @@ from agentnb.base.errors import NodeError, a_kind, brief, suggest
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.source import Source
 from agentnb.templates.jinja import expression
-from agentnb.values.identity import content_of, hash_of
-from agentnb.values.keys import RowId, ids_by_content, ids_by_key
+from agentnb.values.identity import content_of
+from agentnb.values.keys import RowId, drawn, ids_by_content, ids_by_key
 from agentnb.values.types import (
     FOR_ITS_ROWS,
     SKIPPED,
@@ -67,17 +66,12 @@ def items_of(node: Node, values: Mapping[str, Any], sample: int | None = None, s
     )
     if sample is None or sample >= len(whole.each):
         return whole
-    positions = range(sample) if seed is None else _drawn(whole.ids, sample, seed)
+    positions = range(sample) if seed is None else drawn(whole.ids, sample, seed)
     source = whole.source.iloc[list(positions)] if is_table(whole.source) else [whole.source[at] for at in positions]
     part = Items(source, [whole.each[at] for at in positions]) if node.group_by else Items.of(source, node)
     if seed is not None or node.key or node.group_by:
         part.ids = [whole.ids[at] for at in positions]
     return part
-
-
-def _drawn(ids: Sequence[RowId], count: int, seed: int) -> list[int]:
-    """Each row draws a lot by its identity, so a larger sample holds a smaller one, whatever the order of the table."""
-    return sorted(heapq.nsmallest(count, range(len(ids)), key=lambda at: hash_of(f"{seed} {ids[at]}")))
 
 
 def _listed(node: Node, given: Any) -> list[Any]:
