@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from agentnb.nodes.approval import Approval as Approval
     from agentnb.nodes.files import Files as Files
     from agentnb.nodes.llm import LLM as LLM
+    from agentnb.nodes.pairs import Pairs as Pairs
     from agentnb.nodes.python import Python as Python
+    from agentnb.nodes.reduce import Reduce as Reduce
+    from agentnb.nodes.split import Split as Split
     from agentnb.nodes.sql import SQL as SQL
     from agentnb.nodes.subgraph import Subgraph as Subgraph
     from agentnb.nodes.team import Team as Team
@@ -63,12 +66,15 @@ _HOMES = {
     "NodeError": "base.errors",
     "NodeStatus": "record.results",
     "OAuth": "plugins.auth",
+    "Pairs": "nodes.pairs",
     "Plugin": "plugins.plugin",
     "Python": "nodes.python",
+    "Reduce": "nodes.reduce",
     "Run": "run",
     "RunFailed": "run",
     "RunStatus": "record.results",
     "SQL": "nodes.sql",
+    "Split": "nodes.split",
     "StoreError": "base.errors",
     "Subgraph": "nodes.subgraph",
     "Team": "nodes.team",

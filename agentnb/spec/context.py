@@ -63,6 +63,8 @@ class RunFacts(NamedTuple):
     """Something stands in for every model and tool, as in a replay or an estimate."""
     draw: int
     """Above 0, it is one of several that are made to be compared."""
+    seed: int | None = None
+    """With it, the sample is drawn at random."""
 
     @property
     def is_trial(self) -> bool:
