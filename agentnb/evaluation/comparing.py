@@ -57,7 +57,9 @@ def compare(
         if not isinstance(getattr(run, "view", None), RunView):
             raise GraphError(f"compare takes two runs, not {a_kind(run)}. For an id, use graph.open_run(id).")
     if before.id == after.id:
-        raise GraphError("Both are the same run: resume() changes a run in place. After an edit, call graph.run().")
+        raise GraphError(
+            "Both are the same run: resume() changes a run in place. For how it was before an edit, use run.earlier()."
+        )
     comparison = Comparison(before.view, after.view, node, Scoring(expected, scorer, rubric, judge, ordered), overlap)
     warn_of(comparison._doubts)
     return comparison
@@ -186,6 +188,13 @@ class Comparison:
                 reports.listed("Fixed", fixed, columns, ".fixed"),
             ]
             rest = sorted({*rest} - {*broken, *fixed})
+        return self.overview(
+            *groups, reports.listed("Changed, with the same score" if groups else "Changed", rest, columns, ".changed")
+        )
+
+    def overview(self, *lists: Markup) -> str:
+        """As HTML: the figures and the edits, for a display that lists the rows itself."""
+        old, new = self._cases
         edits = [
             [
                 edit.field if edit.node == self.node else f"{edit.node}.{edit.field}",
@@ -200,9 +209,12 @@ class Comparison:
             reports.figures(*self._changes()),
             reports.remarks(self._doubts, [*self._notes, *[f"Inputs that differ: {listing(inputs)}."] * bool(inputs)]),
             reports.section("Definition", "" if edits else "unchanged", reports.table(["", ""], edits, kind="code")),
-            *groups,
-            reports.listed("Changed, with the same score" if groups else "Changed", rest, columns, ".changed"),
+            *lists,
         )
+
+    def difference(self, position: int) -> Markup:
+        """As HTML: how one row of `changed` differs, word by word."""
+        return _difference(*self._cases, self._changed[position], "")
 
     def _changes(self) -> Iterator[Markup]:
         before, after = rows_of(self.summary)

@@ -212,7 +212,7 @@ def questions(view: RunView, asked: Asked, *, verdicts: bool = False) -> pd.Data
         record |= {"verdict": verdict_in(result)} | {
             name: answer[name] for name in ("text", "reason") if answer.get(name) is not None
         }
-    columns = ["node", "row", "iteration", *["verdict"] * verdicts, "question"]
+    columns = ["node", "row", "iteration", *(["verdict", "question", "text", "reason"] if verdicts else ["question"])]
     table = _with_index(view, table_of(records, columns), list(asked))
     items = zip(asked, view.items_at(list(asked)), strict=True)
     own = table_of([_own_columns(item) if address.rows else {} for address, item in items])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentnb.base.markup import plain
 from agentnb.values.types import is_missing, is_series, is_table
@@ -14,6 +14,7 @@ from agentnb.views.wording import count
 if TYPE_CHECKING:
     import pandas as pd
 
+T = TypeVar("T")
 LONGEST_CELL = 160
 LONGEST_TEXT = 200_000
 READ_AT_ONCE = 2000
@@ -37,6 +38,11 @@ class Pages:
         pages = cls(len(table), lambda positions: table)
         pages._whole = table
         return pages
+
+    @classmethod
+    def of_each(cls, things: Sequence[T], table: Callable[[list[T]], pd.DataFrame]) -> Pages:
+        """With a row for each of `things`."""
+        return cls(len(things), lambda positions: table([things[at] for at in positions]).set_axis(list(positions)))
 
     def whole(self) -> pd.DataFrame:
         if self._whole is None:

@@ -1,103 +1,25 @@
 """The debugger as the kernel sees it. test_browser.py clicks through the real thing."""
 
-import html
+# ruff: noqa: F811
+
 import json
-import re
 import threading
+from contextlib import closing
 
 import ipywidgets as w
 import pandas as pd
 import pytest
 
-from agentnb import LLM, SQL, Agent, Approval, Graph, GraphError, Python, Subgraph, Template
+from agentnb import LLM, SQL, Agent, Graph, GraphError, Python, Subgraph, Template
 from agentnb.record.events import Put
 from agentnb.record.results import Address
 from agentnb.store.journal import Journal
 from agentnb.views import conversation
-from agentnb.widgets.canvas import Canvas
-from agentnb.widgets.debugger.grid import Grid
-from agentnb.widgets.debugger.parts import Page
 from tests.support.machine import until
 from tests.support.notebook import Notebook
+from tests.support.screen import debug  # noqa: F401
 from tests.support.server import Say, Status
-
-
-class Screen:
-    """What a person can see and press."""
-
-    def __init__(self, debugger):
-        self.debugger, self.downloads = debugger, {}
-        widgets = list(self._walk(debugger, hidden_too=True))
-        self.grid, self.canvas, page = (
-            next(x for x in widgets if isinstance(x, kind)) for kind in (Grid, Canvas, Page)
-        )
-        page.send = lambda message, buffers: self.downloads.update({message["download"]: buffers[0]})
-
-    def _walk(self, widget, hidden_too=False):
-        if hidden_too or widget.layout is None or widget.layout.display != "none":
-            yield widget
-            for child in getattr(widget, "children", ()):
-                yield from self._walk(child, hidden_too)
-
-    def _all(self, kind):
-        return [widget for widget in self._walk(self.debugger) if isinstance(widget, kind)]
-
-    @property
-    def run(self):
-        return self.debugger.run
-
-    @property
-    def text(self):
-        return html.unescape(re.sub(r"<[^>]*>", " ", " ".join(widget.value for widget in self._all(w.HTML))))
-
-    @property
-    def enabled(self):
-        return {button.description for button in self._all(w.Button) if not button.disabled}
-
-    @property
-    def toolbar(self):
-        return self.enabled & {"Step", "Run", "Pause", "Stop", "Restart"}
-
-    def shows(self, *texts):
-        until(lambda: all(text in self.text for text in texts))
-
-    def press(self, name):
-        until(lambda: not self.debugger._driver.is_busy)
-        until(lambda: [b for b in self._all(w.Button) if b.description == name and not b.disabled])[0].click()
-
-    def type(self, label, value):
-        until(lambda: [each for each in self._all(w.ValueWidget) if each.description == label])[0].value = value
-
-    def open(self, node, tab):
-        self.debugger.select(node)
-        title = next(each for each in self._walk(self.debugger, True) if "title" in each._dom_classes)
-        until(lambda: f"<b>{node}</b>" in title.value)
-        with self.debugger._inspector._lock:
-            self._all(w.ToggleButtons)[0].value = tab
-
-    def pick(self, row, column=0):
-        self.grid.hear({"action": "pick", "row": row, "column": column, "edition": self.grid.page["edition"]})
-
-    def column(self, name):
-        page = self.grid.page
-        names = [column["name"] for column in page.get("columns", ())]
-        return [row["cells"][names.index(name)] for row in page["rows"]] if name in names else None
-
-    def finishes(self):
-        until(lambda: self.run.status == "completed" and self.toolbar == {"Restart"})
-
-
-@pytest.fixture
-def debug():
-    opened = []
-
-    def debug(subject, *inputs, **options):
-        opened.append(subject.debug(*inputs, static=False, **options))
-        return Screen(opened[-1])
-
-    yield debug
-    for debugger in opened:
-        debugger.close()
+from tests.support.vendors import Vendor
 
 
 def pair():
@@ -371,37 +293,13 @@ def test_run_from_here_and_run_row_again_ask_afresh(debug, server):
 
 
 def test_the_previous_run_is_compared(debug, server):
-    (graph := triage(server)).run()
+    first = (graph := triage(server)).run()
     server.script = lambda request: {"topic": "refund" if "y" in request.prompt else "other", "stars": 1}
     graph.add(graph.nodes["triage"].replace(prompt="On {{ item.text }}"))
     screen = debug(graph.run())
     screen.open("triage", "Compare")
-    screen.shows("1 of 3", "refund")
-
-
-@pytest.mark.parametrize("text", ["Hello", "no"])
-def test_one_question_can_be_approved_with_an_edit(debug, text):
-    screen = debug(Graph().add(Approval(name="ok", question="Helo"), Template(name="sent", template="{{ ok.text }}")))
-    screen.press("Run")
-    screen.type("Text", text)
-    until(lambda: screen.toolbar == {"Stop", "Restart"})
-    screen.press("Approve")
-    screen.press("Run")
-    screen.finishes()
-    assert screen.run["sent"] == text
-
-
-def test_a_click_on_a_table_that_has_since_changed_answers_nothing(debug):
-    run = Graph().add(Approval(name="ok", question="{{ item }}?", for_each="[1, 2, 3]")).run()
-    screen = debug(run)
-    click = {"action": "Approve", "row": 0, "edition": screen.grid.page["edition"]}
-    screen.grid.hear(click)
-    until(lambda: screen.column("question") == ["2?", "3?"])
-    screen.grid.hear(click)
-    screen.press("Reject all")
-    screen.press("Run")
-    screen.finishes()
-    assert [answer["approved"] for answer in run["ok"]] == [True, False, False]
+    screen.shows("1 of 3", f"Before is run {first.id}. After is this run, {screen.run.id}")
+    assert screen.column("topic_after") == ["refund"]
 
 
 def sorted_people():
@@ -430,31 +328,6 @@ def test_the_row_box_takes_a_position_or_an_index(debug, server, typed, shown):
     screen.open("hello", "Prompt")
     screen.type("Row", typed)
     screen.shows(shown)
-
-
-def test_all_means_the_rows_that_the_filter_leaves_and_a_verdict_can_be_taken_back(debug):
-    sure = Approval(name="sure", for_each="people", question="Send?", text="Dear {{ item.name }}")
-    screen = debug(Graph().add(sure).run({"people": sorted_people()}))
-    until(lambda: screen.column("name") == ["Ann", "Bob", "Cy"])
-    screen.grid.hear({"action": "query", "query": {"text": "blue"}})
-    screen.type("Reason", "Wrong team")
-    screen.press("Reject all")
-    until(lambda: list(screen.run.questions().name) == ["Ann"])
-    screen.open("sure", "Output")
-    screen.pick(2)
-    screen.press("Take back")
-    until(lambda: list(screen.run.questions().name) == ["Ann", "Cy"])
-    table = screen.run.answer("sure", True).resume().wait()["sure"]
-    assert list(table.sure.fillna("")) == ["Dear Ann", "", "Dear Cy"] and table.reason.iloc[1] == "Wrong team"
-
-
-def test_a_question_shows_whose_it_is_and_no_other_number(debug):
-    run = Graph().add(Approval(name="sure", for_each="people", question="Refund 50?")).run({"people": sorted_people()})
-    screen = debug(run.answer("sure", True, row=0))
-    until(lambda: screen.column("row") == ["1", "2"])
-    assert [row["label"] for row in screen.grid.page["rows"]] == ["", ""]
-    run.answer("sure", True, row=1)
-    screen.shows("row 2 (index 7)", "Cy")
 
 
 def test_stepping_into_a_subgraph_and_out_of_it(debug):
@@ -546,3 +419,133 @@ def test_without_widgets_the_debugger_is_a_page_of_text_and_pictures():
     assert "&lt;script&gt;$1 or $2" in page
     assert "<script>" not in page
     assert page.count("<img") == 2
+
+
+def letters(server, people):
+    inner = Graph().add(LLM(name="draft", prompt="Hi {{ item.name }}"), LLM(name="end", prompt="End {{ draft }}"))
+    return Graph("letters", variables={"people": people}).add(Subgraph(name="each", graph=inner, for_each="people"))
+
+
+def test_a_stop_in_a_subgraph_shows_its_own_row(debug, server):
+    people = pd.DataFrame({"name": [f"n{n}" for n in range(100)]}, index=range(200, 100, -1))
+    screen = debug(letters(server, people), breakpoints=["each.draft"])
+    for row in range(3):
+        screen.press("Run")
+        screen.shows(f"What this node will send for row {row} (index {200 - row}).", f"Hi n{row} ")
+    screen.type("Row", "99")
+    screen.shows("for row 99 (index 101)", "Hi n99")
+    screen.open("each.draft", "Inputs")
+    assert "n99" in str(screen.column("value"))
+    screen.type("Row", "100")
+    screen.shows("Node 'each' has no row 100: it has 100 rows.")
+    screen.press("Run")
+    screen.shows("What this node reads for row 3 (index 197).")
+    screen.press("Step")
+    screen.shows("Next is 'each.end', row 3 (index 197).")
+    screen.open("each.draft", "Prompt")
+    screen.shows("What this node sent for row 3 (index 197).")
+    assert server.prompts[-1] == "Hi n3" and "Restart" in screen.toolbar
+
+
+def test_a_stop_in_a_loop_shows_the_prompt_of_the_pass_to_come(debug, server):
+    graph = Graph().add(LLM(name="poem", prompt="Better: {{ poem | default('nothing') }}"))
+    screen = debug(graph.connect("poem", "poem", max_iterations=3), breakpoints=["poem"])
+    screen.press("Run")
+    screen.shows("will send for pass 2.", "Better: echo: Better: nothing")
+    screen.type("Pass", 1)
+    screen.shows("sent for pass 1.")
+    assert server.prompts == ["Better: nothing"]
+
+
+def test_a_failure_in_a_subgraph_opens_at_its_row(debug):
+    inner = Graph().add(Python(name="share", function=lambda item: 1 / item))
+    screen = debug(Graph().add(Subgraph(name="each", graph=inner, for_each="[2, 1, 0]")))
+    screen.press("Run")
+    screen.shows("ZeroDivisionError")
+    screen.open("each.share", "Inputs")
+    screen.shows("reads for row 2.")
+
+
+def test_the_prompt_stays_after_the_run_and_follows_the_picked_row(debug, server):
+    screen = debug(triage(server).run().set("triage", {"topic": "refund"}, row=0))
+    screen.open("triage", "Prompt")
+    screen.shows("Nothing was sent for row 0, since its value was set by hand")
+    screen.open("triage", "Output")
+    screen.pick(2)
+    screen.open("triage", "Prompt")
+    screen.shows("What this node sent for row 2.", "About z")
+
+
+def test_after_an_edit_the_run_is_compared_with_itself_before_it_page_by_page(debug, server):
+    server.script = lambda request: request.prompt
+    graph = Graph("words").add(LLM(name="word", for_each="range(25)", prompt="old {{ item }}"))
+    with Notebook() as notebook:
+        notebook.shell.user_ns["graph"], older = graph, graph.run()
+        graph.add(graph.nodes["word"].replace(prompt="one {{ item }}"))
+        screen = debug(graph.run())
+        graph.add(graph.nodes["word"].replace(prompt="two {{ item }}"))
+        screen.press("Run")
+        until(lambda: len(server.requests) == 75)
+        screen.finishes()
+        screen.open("word", "Compare")
+        screen.shows("Before is this run before change 1, the edit at", "25 of 25 rows changed")
+        screen.grid.hear({"action": "turn", "first": 20})
+        assert (screen.column("word_before")[-1], screen.column("word_after")[-1]) == ("one 24", "two 24")
+        assert notebook(screen.grid.page["code"]).word_before[24] == "one 24"
+        screen.type("Against", f"run {older.id}")
+        assert notebook(screen.grid.page["code"]).word_before[0] == screen.column("word_before")[0] == "old 0"
+
+
+def test_every_option_of_a_node_and_its_model_is_shown_and_no_key(debug, server):
+    model = server.model(temperature=0.25, api_key="marker-key-0123456789", headers={"x-team": "marker-team-01234"})
+    screen = debug(Graph().add(LLM(name="n", prompt="Hello there", retries=7, model=model)))
+    screen.open("n", "Options")
+    screen.shows(*LLM.model_fields, *type(model).model_fields, "Hello there", "0.25", "(set, and not shown)")
+    assert "marker-" not in screen.text
+
+
+def test_the_options_of_a_subgraph_and_a_function_are_shown(debug):
+    screen = debug(Graph().add(Subgraph(name="inner", graph=pair())))
+    for path, shown in {"inner": '"nodes"', "inner.b": "lambda a: a + 1"}.items():
+        screen.open(path, "Options")
+        screen.shows(shown)
+
+
+def test_what_was_typed_in_a_form_outlasts_a_click_elsewhere(debug, server):
+    screen = debug(triage(server).run())
+    screen.pick(1)
+    screen.press("Edit")
+    screen.type("stars", "5")
+    screen.pick(2)
+    screen.press("Edit")
+    screen.shows("Save that, or cancel it, first.")
+    screen.open("triage", "Log")
+    screen.press("Save")
+    until(lambda: screen.run["triage"]["stars"].tolist() == [1, 5, 1])
+
+
+def test_a_batch_is_collected_by_run_and_outlasts_a_restart(debug):
+    with closing(Vendor("openai")) as vendor:
+        graph = Graph("batch", model=vendor.model()).add(LLM(name="n", for_each="['a', 'b']", prompt="{{ item }}"))
+        screen = debug(first := graph.run(batch=True))
+        screen.shows("job0")
+        screen.press("Restart")
+        until(lambda: screen.run is not first)
+        screen.press("Run")
+        until(lambda: "job0" in screen.run.reason)
+        vendor.finish()
+        screen.press("Run")
+        screen.finishes()
+        assert (screen.run["n"], vendor.heard, len(vendor.jobs)) == (["echo: a", "echo: b"], [], 1)
+
+
+def test_a_replay_is_restarted_as_a_replay(debug, server):
+    (graph := triage(server)).run(store=False).record("calls.json")
+    screen = debug(first := graph.run(replay="calls.json"))
+    screen.press("Restart")
+    until(lambda: screen.run is not first)
+    screen.press("Run")
+    screen.finishes()
+    assert len(server.requests) == 3
+    with pytest.raises(GraphError, match="a new one would be real"):
+        graph.open_run(first.id).debug(static=True).restart()

@@ -20,14 +20,15 @@ def debug_graph(
     """Start a paused run with the options of `Graph.start`. A widget first asks for the inputs that are missing."""
     driver = Driver(graph, inputs, options)
     if is_static(static):
-        return StaticDebugger(driver.start())
+        driver.start()
+        return StaticDebugger(driver)
     if not driver.missing():
         driver.start()
     return _widget(driver)
 
 
 def debug_run(run: RunLike, *, static: bool | None = None) -> Debugger | StaticDebugger:
-    return StaticDebugger(run) if is_static(static) else _widget(Driver.of(run))
+    return (StaticDebugger if is_static(static) else _widget)(Driver.of(run))
 
 
 def _widget(driver: Driver) -> Debugger:

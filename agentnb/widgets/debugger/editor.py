@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ from agentnb.engine.rows.addresses import row_name
 from agentnb.record.results import Address, NodeStatus
 from agentnb.values.schemas import Schema
 from agentnb.values.types import is_table, isolate, rows_of
+from agentnb.views.paging import literal
 from agentnb.widgets.debugger import fields, parts
 from agentnb.widgets.debugger.driver import Driver, explain
 from agentnb.widgets.debugger.fields import Field, schema_of
+from agentnb.widgets.debugger.lines import Written, source_of
 from agentnb.widgets.debugger.selection import Selection
 
 
@@ -44,10 +47,15 @@ class Editor:
 
     def open(self, selection: Selection, row: Address | None, position: int | None) -> None:
         """`row` is one of a map. Otherwise `position` is the row to edit, if the value is a table."""
+        if self._is_changed:
+            raise GraphError("Another value is being edited. Save that, or cancel it, first.")
         result = selection.result(row)
         value = result.value if result and result.status is NodeStatus.COMPLETED else None
         if is_table(value) and row is None and len(value):
-            draft, what = _row_of_table(value, position or 0), f"{_row_name(value, position or 0)} of {selection.path}"
+            draft, what = (
+                _row_of_table(selection, value, position or 0),
+                f"{_row_name(value, position or 0)} of {selection.path}",
+            )
         else:
             draft, what = (
                 _value(selection, value),
@@ -59,6 +67,15 @@ class Editor:
         parts.reveal(self._pin, not is_table(value))
         parts.reveal(self.widget, True)
 
+    @property
+    def _is_changed(self) -> bool:
+        return self._open is not None and any(field.is_changed for field in self._open[2].fields.values())
+
+    def leave(self) -> None:
+        """The user looks elsewhere. What they have typed stays."""
+        if not self._is_changed:
+            self.close()
+
     def close(self) -> None:
         self._open = None
         parts.reveal(self.widget, False)
@@ -69,17 +86,18 @@ class Editor:
             if self._open is None:
                 return
             selection, address, draft = self._open
+            selection = replace(selection, run=self._driver.run or selection.run)  # It may have been restarted.
             try:
                 value, row = draft.read(), selection.position(address)
                 if pin:
-                    selection.run.graph.pin(selection.path, value, row, run=selection.run)
-                selection.run.set(selection.path, value, row)
+                    selection.pin(value, address)
+                selection.doing.set(selection.path, value, row=row)
             except GraphError as error:
                 self._refusal.value = parts.notice(explain(error), "bad")
                 return
             self.close()
             if resume:
-                selection.run.resume()
+                selection.doing.resume()
 
         return lambda: self._driver.do(save)
 
@@ -117,7 +135,7 @@ def _schema(selection: Selection, value: Any) -> Schema:
     return {"type": "string"} if value is None and selection.node.gives_text else schema_of(value)
 
 
-def _row_of_table(table: Any, position: int) -> Draft:
+def _row_of_table(selection: Selection, table: Any, position: int) -> Draft:
     each = {}
     for column, name in enumerate(table.columns):
         (cell,) = rows_of(table.iloc[[position], [column]])[0].values()
@@ -129,14 +147,15 @@ def _row_of_table(table: Any, position: int) -> Draft:
             each[column] = Field(str(name), schema_of(cell), cell)
 
     def read() -> Any:
-        edited = isolate(table)
+        edited, statements = isolate(table), [f"edited = {selection.spelling}[{literal(selection.path)}]"]
         for column, cell in fields.read_all({key: field for key, field in each.items() if field.is_changed}).items():
             try:
                 edited.iat[position, column] = cell
             except (TypeError, ValueError):
                 name, kind = table.columns[column], table.dtypes.iloc[column]
                 raise GraphError(f"The column {name!r} holds {kind}, which {cell!r} is not.") from None
-        return edited
+            statements.append(f"edited.iat[{position}, {column}] = {source_of(cell)}")
+        return Written(edited, "edited", "; ".join(statements))
 
     return Draft(each, read)
 

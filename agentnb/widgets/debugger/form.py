@@ -23,7 +23,7 @@ class InputForm:
         self.widget = parts.styled(w.VBox([heading, self._box, parts.row(start)]), "form")
 
     def _start(self) -> None:
-        self._driver.start(fields.read_all(self._fields))
+        self._driver.restart_in_writing(fields.read_all(self._fields))
 
     def paint(self) -> None:
         waiting = self._driver.run is None

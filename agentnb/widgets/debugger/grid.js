@@ -17,9 +17,10 @@ function range({ first, rows, found, total, hiddenColumns }) {
   return [shown, ...notes].filter(Boolean).join(", ");
 }
 
-function render({ model, el }) {
+// With `own`, a widget around the table keeps the picked row itself, draws when it likes, and ends each row.
+function mountGrid(model, el, own = null) {
   el.classList.add("agentnb-grid");
-  const page = () => model.get("page");
+  const page = own?.page ?? (() => model.get("page"));
   const send = (action, more) => model.send({ action, edition: page().edition, ...more });
   const ask = (query) => send("query", { query });
 
@@ -42,18 +43,22 @@ function render({ model, el }) {
   const code = add(el, "code", { className: "code", title: "The Python that gives this table", tabIndex: 0 });
 
   let typing;
+  let asked = null; // The filter's text, until the kernel shows it.
   // The cell last asked for, until the kernel shows it, so that keys pressed in quick succession add up.
   let ahead = null;
   function pick(row, column) {
+    if (own) return own.pick(row);
     ahead = { cell: [row, column], edition: page().edition };
     send("pick", { row, column });
   }
   filter.oninput = () => {
     clearTimeout(typing);
     typing = setTimeout(() => ask({ text: filter.value }), TYPING_MS);
+    asked = filter.value;
+    own?.onFilter();
   };
 
-  function drawHead({ columns, query, actions, numbered }) {
+  function drawHead({ columns, query, numbered }) {
     const line = add(add(table, "thead"), "tr");
     add(line, "th", numbered ? { textContent: "row", title: "The position, for row=" } : {});
     if (numbered) add(line, "th", { textContent: "index", title: "The label, for index=" });
@@ -63,10 +68,10 @@ function render({ model, el }) {
       const cell = add(line, "th", { ariaSort: order, className: numeric ? "numeric" : "" });
       add(cell, "button", { textContent: name, title: `${type}. Click to sort`, onclick: () => ask(next) });
     });
-    if (actions.length) add(line, "th");
+    if (own) add(line, "th");
   }
 
-  function drawRow(body, { position, label, cells, status, glyph, tag }, { columns, picked, actions, numbered }) {
+  function drawRow(body, { position, label, cells, status, glyph, tag }, { columns, picked, numbered }) {
     const line = add(body, "tr", { className: status ?? "", ariaSelected: picked?.[0] === position });
     const head = add(line, "th");
     if (status) add(head, "span", { className: `badge ${status}`, textContent: glyph, title: status });
@@ -80,17 +85,15 @@ function render({ model, el }) {
       cell.classList.toggle("gap", text === null);
       cell.classList.toggle("picked", picked?.[0] === position && picked[1] === column);
     });
-    const buttons = actions.length && add(line, "td", { className: "actions" });
-    for (const action of actions) {
-      add(buttons, "button", { textContent: action, className: "act", onclick: () => send(action, { row: position }) });
-    }
+    return line;
   }
 
   function draw() {
     const shown = page();
     if (!shown.rows) return;
     if (ahead?.edition !== shown.edition || String(ahead.cell) === String(shown.picked)) ahead = null;
-    if (document.activeElement !== filter) filter.value = shown.query.text;
+    if (asked === shown.query.text) asked = null;
+    if (asked === null) filter.value = shown.query.text;
     failed.checked = shown.query.failed_only;
     failedLabel.hidden = !shown.canFail;
     count.textContent = range(shown);
@@ -106,7 +109,10 @@ function render({ model, el }) {
     table.replaceChildren();
     drawHead(shown);
     const body = add(table, "tbody");
-    for (const row of shown.rows) drawRow(body, row, shown);
+    shown.rows.forEach((row, at) => {
+      const line = drawRow(body, row, shown);
+      own?.endRow(line, row, at);
+    });
     if (focused >= 0) (table.querySelectorAll("button")[focused] ?? table).focus({ preventScroll: true });
     if (document.activeElement === table) table.querySelector(".picked")?.scrollIntoView({ block: "nearest" });
   }
@@ -123,8 +129,9 @@ function render({ model, el }) {
     pick(rows[within(at + down, rows.length)].position, column);
   };
 
-  model.on("change:page", draw);
-  draw();
+  if (!own) {
+    model.on("change:page", draw);
+    draw();
+  }
+  return { draw, send, table, filter };
 }
-
-export default { render };

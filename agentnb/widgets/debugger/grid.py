@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 PAGE_ROWS = 10
 MOST_COLUMNS = 100
+Download = Callable[[str, Callable[[], bytes], str], None]
+"""Takes a file's name, its maker, and the Python that gives its table."""
 
 
 @dataclass
@@ -34,8 +36,6 @@ class Sheet:
     code: str
     name: str
     """Of its CSV file."""
-    actions: dict[str, Callable[[int], None]] = field(default_factory=dict)
-    """Buttons on each row."""
     tag: Callable[[int], str] = lambda position: ""
     numbered: bool = False
     """Whether a position in it is what `row=` takes, and so is shown beside the index."""
@@ -46,11 +46,11 @@ class Sheet:
 
 
 class Grid(anywidget.AnyWidget):
-    _esm = parts.asset("grid.js")
+    _esm = parts.asset("grid.js") + "export default { render: ({ model, el }) => void mountGrid(model, el) };"
 
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, download: Callable[[str, Callable[[], bytes]], None], on_pick: Callable[[], None]) -> None:
+    def __init__(self, download: Download, on_pick: Callable[[], None]) -> None:
         super().__init__()
         self._download, self._on_pick = download, on_pick
         self._lock = threading.RLock()
@@ -99,7 +99,7 @@ class Grid(anywidget.AnyWidget):
             if sheet is None:
                 return
             if action == "download":
-                self._download(f"{sheet.name}.csv", partial(_csv, sheet, self._positions))
+                self._download(f"{sheet.name}.csv", partial(_csv, sheet, self._positions), self.page["code"])
             elif action == "query":
                 self._query, self._first = replace(self._query, **message["query"]), 0
                 if (column := message["query"].get("sort")) is not None and column < len(self._columns):
@@ -112,11 +112,9 @@ class Grid(anywidget.AnyWidget):
             elif action == "pick":
                 self.picked = message["row"], message["column"]
             self._send_page(sheet)
-        # Outside the lock, since these take the inspector's.
+        # Outside the lock, since it takes the inspector's.
         if action == "pick":
             self._on_pick()
-        elif action in sheet.actions:
-            sheet.actions[action](message["row"])
 
     def _send_page(self, sheet: Sheet) -> None:
         found = len(self._positions)
@@ -152,9 +150,12 @@ class Grid(anywidget.AnyWidget):
             "query": asdict(self._query),
             "canFail": can_fail(part),
             "picked": self.picked,
-            "actions": list(sheet.actions),
             "code": plain(sheet.code + self._query.code(part if self._query.sort is None else sheet.pages.whole())),
-        }
+        } | self._beside(positions)
+
+    def _beside(self, positions: Sequence[int]) -> dict[str, Any]:
+        """What else a page carries."""
+        return {}
 
 
 def _has_own_labels(part: pd.DataFrame, positions: Sequence[int]) -> bool:

@@ -31,6 +31,14 @@ class Page(anywidget.AnyWidget):
         self.send({"download": name}, [data])
 
 
+class Lines(anywidget.AnyWidget):
+    """What the buttons did, as Python."""
+
+    _esm = asset("transcript.js")
+
+    lines = traitlets.List(traitlets.Unicode()).tag(sync=True)
+
+
 def button(name: str, action: Callable[[], object], tooltip: str = "", *classes: str) -> w.Button:
     made = w.Button(description=name, tooltip=tooltip)
     # A click can be on its way while the button is being disabled.
@@ -61,6 +69,12 @@ def styled(widget: W, *classes: str) -> W:
 
 def reveal(widget: w.DOMWidget, shown: object) -> None:
     widget.layout.display = None if shown else "none"
+
+
+def offer(control: Any, options: list[Any], value: Any) -> None:
+    if list(control.options) != options:
+        control.options = options
+    control.value = value
 
 
 def badge(state: str) -> Markup:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentnb.base.errors import GraphError
-from agentnb.engine.rows.addresses import Position
+from agentnb.engine.rows.addresses import Position, as_position, as_tuple, place
 from agentnb.record.results import Address, Result
 from agentnb.spec.node import Node
 from agentnb.views.marks import Mark
-from agentnb.views.paging import literal
 from agentnb.views.run import RunView
+from agentnb.widgets.debugger.driver import Driver
+from agentnb.widgets.debugger.lines import Written, call_of
 from agentnb.widgets.protocols import RunLike
 from agentnb.widgets.scene import Scene
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Selection:
+    driver: Driver = field(compare=False)
     scene: Scene
     run: RunLike
     spelling: str
@@ -29,6 +31,18 @@ class Selection:
     mark: Mark
     row: Position = None
     iteration: Position = None
+    is_ahead: bool = False
+    """Whether the run rests just before this node."""
+
+    @property
+    def doing(self) -> RunLike:
+        """The run, for a button: each call shows as a line of Python."""
+        return self.driver.doing(self.run)
+
+    @property
+    def is_known(self) -> bool:
+        """False for a node that is newer than the run."""
+        return self.path in self.view.record.signatures
 
     @property
     def view(self) -> RunView:
@@ -48,10 +62,46 @@ class Selection:
     def has_rows(self) -> bool:
         return bool(self.maps or self.node.for_each)
 
+    @property
+    def one_row(self) -> Position:
+        """The chosen row, and the first in each map where none is chosen."""
+        chosen = as_tuple(self.row)
+        return as_position(chosen + (0,) * (len(self.view.levels(self.path)) - len(chosen)))
+
+    @property
+    def place_name(self) -> str:
+        """`one_row` and the pass, in words. Empty outside maps and loops."""
+        rows = as_tuple(self.one_row)
+        latest = self.view.record.latest(self.path, rows[: self.maps])
+        passes = as_tuple(self.iteration) or next((address.passes for address in latest), ())
+        return ", ".join(place(rows, self.view.labels_at(self.path, rows), passes))
+
+    @property
+    def is_past_pass(self) -> bool:
+        latest = self.view.record.latest(self.path)
+        return bool(self.iteration) and any(address.passes != as_tuple(self.iteration) for address in latest)
+
+    def one_address(self) -> Address | None:
+        """Where `one_row` has a result in the chosen pass."""
+        rows = as_tuple(self.one_row)
+        found = next(iter(self.view.record.latest(self.path, rows[: self.maps], as_tuple(self.iteration))), None)
+        if found and self.node.for_each:
+            return self.view.address_of(found, rows) if self.view.record.rows(found) else None
+        return found
+
+    def pin(self, value: Any, row: Address | None) -> None:
+        self.driver.doing_to_graph.pin(self.path, value, row=self.position(row), run=self._as_argument)
+
+    def unpin(self, row: Address | None) -> None:
+        self.driver.doing_to_graph.unpin(self.path, row=self.position(row), run=self._as_argument)
+
+    @property
+    def _as_argument(self) -> Written:
+        return Written(self.run, self.driver.spelling(self.run))
+
     def code(self, method: str, *arguments: Any, **options: Any) -> str:
         """The call of a method of `Run` for this node."""
-        named = (f"{name}={value!r}" for name, value in options.items() if value is not None)
-        return f"{self.spelling}.{method}({', '.join([*map(literal, (self.path, *arguments)), *named])})"
+        return call_of(f"{self.spelling}.{method}", self.path, *arguments, **options)
 
     def table(self, method: str, *arguments: Any, **options: Any) -> tuple[pd.DataFrame, str]:
         """What that call gives, and its code."""
