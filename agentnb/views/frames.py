@@ -182,6 +182,7 @@ def calls(view: RunView, listed: list[Listed]) -> pd.DataFrame:
             "tool_calls": isolate(call.tool_calls),
             "cached_tokens": call.cached_tokens,
             "reasoning_tokens": call.reasoning_tokens,
+            "packed": call.packed or 1,
         }
 
     table = table_of([describe(call) for call in view.record.read(listed)], list(describe(Call(Address(""), ""))))
