@@ -33,7 +33,7 @@ from agentnb.spec.context import Context, Packing
 from agentnb.spec.node import ITEM, ExpressionText, Read, TemplateText
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
-from agentnb.templates.jinja import Text, expression, template
+from agentnb.templates.jinja import Expression, Text, expression, template
 from agentnb.templates.wrappers import printed
 from agentnb.values import codec
 from agentnb.values.definition import Export
@@ -94,7 +94,9 @@ class LLM(AnsweringNode):
         read: dict[str, Any] = {}
         for output, given in choices.items():
             try:
-                found = expression(given) and {} if isinstance(given, str) else definitions_in(given)
+                if isinstance(given, str):
+                    expression(given)
+                found = {} if isinstance(given, str) else definitions_in(given)
             except (ValueError, GraphError) as error:
                 raise ValueError(f"for {output!r}, {error}") from None
             read[output] = found if any(found.values()) else list(found) or given
@@ -151,7 +153,7 @@ class LLM(AnsweringNode):
         return [self.check] if isinstance(self.check, str) else self.check or []
 
     @cached_property
-    def _expressions(self) -> dict[str, Text]:
+    def _expressions(self) -> dict[str, Expression]:
         return {output: expression(each) for output, each in self.choices.items() if isinstance(each, str)}
 
     @cached_property
@@ -363,4 +365,4 @@ class LLM(AnsweringNode):
             return None
         item, text = values.get(ITEM), expression(self.cite).evaluate(values)
         page = item.get("page") if isinstance(item, dict) else None
-        return "" if text is None else printed(text), int(page) if type(page) in (int, float) else None
+        return "" if text is None else printed(text), int(page) if isinstance(page, int | float) else None

@@ -74,7 +74,7 @@ class Outputs:
 
     def followed_by(self, extra: Mapping[str, tuple[str, Schema]]) -> Outputs:
         """These outputs, with a further key and its schema after each key of `extra`."""
-        fields = {}
+        fields: dict[str, Schema] = {}
         for key, field in self.schema["properties"].items():
             fields |= {key: field} | dict([extra[key]] if key in extra else [])
         required = [*self.schema.get("required", ()), *(key for key, _ in extra.values())]

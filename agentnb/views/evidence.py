@@ -67,6 +67,6 @@ def evidence(view: RunView, path: str) -> pd.DataFrame:
     names = [*_COLUMNS, *["index"] * has_index]
     table = Evidence(table_of([{name: each.get(name) for name in names} for each in records], names))
     table["value"] = pd.Series([each["value"] for each in records], dtype=object)
-    table = table.astype({"found": bool, "start": "Int64", "page": "Int64"})  # type: ignore[assignment]
+    table = table.astype({"found": bool, "start": "Int64", "page": "Int64"})
     table._passages = {(each["row"], each["field"]): each["shown"] for each in records if each["found"]}
     return table
