@@ -40,5 +40,20 @@ def never_an_input(function: Any) -> None:
 
 def cell_of(filename: str) -> str | None:
     """`Cell In[3]`, if code of this file name came from a cell."""
-    label = found.compile.format_code_name(filename) if (found := shell()) else None
-    return " ".join(label) if label else None
+    name_of = getattr(found.compile, "format_code_name", None) if (found := shell()) else None  # From IPython 8.
+    return " ".join(label) if name_of and (label := name_of(filename)) else None
+
+
+def doubted_nodes() -> dict[int, str]:
+    """By the `id` of a node that a cell declared: why that cell may be gone."""
+    return claims.doubts() if (claims := _claims()) else {}
+
+
+def former_node(identity: object, name: str) -> str:
+    """What became of the node that wrote `name` in a workflow, if it went with its cell or was renamed there."""
+    return claims.former(identity, name) if (claims := _claims()) else ""
+
+
+def _claims() -> Any:
+    session = found.meta.get("agentnb") if (found := shell()) else None
+    return session and session.claims

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
-from agentnb.base.markup import tag
+from agentnb.base.markup import style_sheet, tag
 from agentnb.views.layout import text_width
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ _WIDTH, _HEIGHT = 620, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 596, 14, 252
 _BEST, _FRONTIER, _OTHER = "#1f9148", "#3574d4", "#7d8590"
 _RADIUS, _FONT, _LINE = 4, 11, 12
+# As an image it inherits no colour from the page.
+_INK = style_sheet("svg:root{color:#1f2328}@media(prefers-color-scheme:dark){svg:root{color:#e6edf3}}")
 
 _Place = tuple[float, float]
 _Box = tuple[float, float, float, float]
@@ -64,10 +66,15 @@ def plot(table: pd.DataFrame, best: int, sample: str) -> Markup:
     parts += (_line(at, y(point.low), at, y(point.high), colour, 0.3, width=2) for point, (at, _), colour in drawn)
     parts += (_dot(point, *place, colour) for point, place, colour in drawn)
     parts += _numbers({point.variant: place for point, place in zip(points, places, strict=True)}, best)
-    size = {"width": _WIDTH, "viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "style": "max-width:100%"}
+    size = {
+        "width": _WIDTH,
+        "height": _HEIGHT,
+        "viewBox": f"0 0 {_WIDTH} {_HEIGHT}",
+        "style": "max-width:100%;height:auto",
+    }
     font = {"font_family": "system-ui,sans-serif", "font_size": _FONT}
     about = {"xmlns": "http://www.w3.org/2000/svg", "role": "img", "aria_label": f"Accuracy against {measure}"}
-    return tag("svg", *parts, **size, **font, **about)
+    return tag("svg", _INK, *parts, **size, **font, **about)
 
 
 def _frontier(points: list[_Point]) -> list[_Point]:

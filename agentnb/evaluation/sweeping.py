@@ -28,6 +28,7 @@ from agentnb.spec.workflow import Workflow
 from agentnb.store.database import open_store
 from agentnb.templates.jinja import lone
 from agentnb.values.types import cells, is_table, rows_of, table_of
+from agentnb.views.picture import as_image
 from agentnb.views.run import RunView
 from agentnb.views.wording import count, dollars
 
@@ -119,7 +120,7 @@ class Sweep(Generic[R]):
             reports.remarks([*errors[:3], *doubts], []),
             ""
             if best is None
-            else reports.section("Quality against cost", legend, plot(self.table, best, self._sample)),
+            else reports.section("Quality against cost", legend, as_image(self.to_svg(), "Accuracy against cost")),
         )
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from IPython.core.completer import context_matcher
+from IPython.core.completer import Completion
 from IPython.core.magic import no_var_expand
 
 from agentnb.base.garbage import collecting_rarely
 from agentnb.magic.session import Session, brief_reports
+from agentnb.magic.statements import with_magic_first
 from agentnb.views import graphviz_wasm
 
 if TYPE_CHECKING:
-    from IPython.core.completer import CompletionContext
     from IPython.core.interactiveshell import InteractiveShell
 
 
@@ -84,8 +85,9 @@ def register(shell: InteractiveShell) -> None:
 
     shell.register_magic_function(cell_magic, "cell", "workflow")
     shell.register_magic_function(line_magic, "line", "workflow")
-    if _complete not in shell.Completer.custom_matchers:
-        shell.Completer.custom_matchers.append(_complete)
+    if with_magic_first not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(with_magic_first)
+        _complete_first(session)
 
 
 def _starting() -> AbstractContextManager[None]:
@@ -94,11 +96,17 @@ def _starting() -> AbstractContextManager[None]:
     return collecting_rarely()
 
 
-@context_matcher(identifier="agentnb")  # type: ignore[untyped-decorator]
-def _complete(context: CompletionContext) -> Any:
-    typed = context.full_text.split("\n")[context.cursor_line][: context.cursor_position]
-    if "%workflow " not in typed:
-        return {"completions": []}
-    from agentnb.magic.completion import complete
+def _complete_first(session: Session) -> None:
+    """Go before IPython's completer. Its matchers see neither the whole cell before 8.6, nor past the last dot."""
+    completer = session.shell.Completer
 
-    return complete(typed, context.token)
+    def completions(text: str, offset: int) -> Iterable[Completion]:
+        if "%workflow " in text:
+            from agentnb.magic.completion import complete
+
+            if (found := complete(session, text, offset)) is not None:
+                return [Completion(offset - typed, offset, word, type="param", signature="") for typed, word in found]
+        return usual(text, offset)
+
+    usual = completer.completions
+    completer.completions = completions  # type: ignore[method-assign, assignment]

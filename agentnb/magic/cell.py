@@ -13,12 +13,13 @@ from agentnb.base.errors import GraphError, brief
 from agentnb.formats import native
 from agentnb.formats.arguments import REFERENCE
 from agentnb.graph import Graph, load_workflow
-from agentnb.magic import claims, run_options
-from agentnb.magic.claims import Claim, Place
+from agentnb.magic import run_options
 from agentnb.magic.functions import defining
 from agentnb.magic.line import Line, parse_line
 from agentnb.magic.options import DATA_OPTIONS, parse_yaml, read_options, resolved
+from agentnb.magic.parts import Place, parts_of, with_parts
 from agentnb.magic.session import Session, warn_again
+from agentnb.magic.statements import WHOLE_CELL, Head
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, graph_variable, help_on, node_options
 from agentnb.pycode.code import Code
 from agentnb.spec.node import Container, Node
@@ -27,7 +28,7 @@ from agentnb.widgets.live import show
 _HEADER = re.compile(r"\s*^---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 
 
-def declare(session: Session, text: str, body: str) -> None:
+def declare(session: Session, text: str, body: str, head: Head | None = WHOLE_CELL) -> None:
     line = parse_line(text)
     if "help" in line.options:
         print(help_on(*line.words[:1]))
@@ -36,16 +37,13 @@ def declare(session: Session, text: str, body: str) -> None:
         graph, places, settings = _declare_node(session, line, body)
     else:
         graph, places, settings = _declare_document(session, line, body)
-    claim = Claim(graph, {(section, key): getattr(graph.workflow, section)[key] for section, key in places})
-    if session.cell_id:
-        if old := session.claims.pop(session.cell_id, None):
-            claims.supersede(old, claim, session.claims.values())
-        session.claims[session.cell_id] = claim
+    session.claim(head, graph, places)
     warn_of_cycle(graph)
+    names = [name for section, name in places if section == "nodes"]
     if settings.get("run") or "sample" in settings:
-        run_options.try_out(session, graph, claim.nodes, settings)
+        run_options.try_out(session, graph, names, settings)
     else:
-        show(graph, static=True, focus=claim.nodes[0] if len(claim.nodes) == 1 else None)
+        show(graph, static=True, focus=names[0] if len(names) == 1 else None)
 
 
 def warn_of_cycle(graph: Graph) -> None:
@@ -56,7 +54,8 @@ def warn_of_cycle(graph: Graph) -> None:
 def _declare_node(session: Session, line: Line, body: str) -> tuple[Graph, list[Place], dict[str, Any]]:
     kind, name = _kind_and_name(line)
     with _naming(name):
-        header, body, first_line = _parts_of(body)
+        header, body, first_line = _split_body(body)
+        _warn_of_magics_in(body, name)
         fields = _merged(read_options(line, node_options(kind)), header, kind.main if body else None)
         settings = {each: fields.pop(each) for each in CELL_OPTIONS if each in fields.keys() - kind.model_fields.keys()}
         fields = _with_variables(session, fields)
@@ -102,7 +101,12 @@ def _kind_and_name(line: Line) -> tuple[type[Node], str]:
     return kind, names[0]
 
 
-def _parts_of(body: str) -> tuple[dict[str, Any], str, int]:
+def _warn_of_magics_in(body: str, name: str) -> None:
+    if found := re.search(r"^%%?workflow \w.*", body, re.MULTILINE):
+        warn_again(f"The line {brief(found[0], 40)!r} is part of the text of {name!r}. To run it, give it a cell.")
+
+
+def _split_body(body: str) -> tuple[dict[str, Any], str, int]:
     """The options at the top of a body, the rest, and the line of the cell on which the rest starts."""
     header, start = dict[Any, Any](), 0
     if found := _HEADER.match(body):
@@ -145,19 +149,16 @@ def _declare_document(session: Session, line: Line, body: str) -> tuple[Graph, l
     named = isinstance(data, dict) and data.get("name")
     if session.find_graph(variable) is None:
         loaded.name = loaded.name if named else session.name_for(variable)
-        places = list(claims.parts_of(loaded.workflow))  # The pins that come back are not the cell's.
+        places = list(parts_of(loaded.workflow))  # The pins that come back are not the cell's.
         session.put(variable, loaded)
         return loaded, places, settings
     with session.editing(variable) as graph:
         new = loaded.workflow
         graph.add(*new.resources, *new.nodes.values())
         said = {each: getattr(new, each) for each in ("concurrency", "folder", *["name"] * bool(named))}
-        graph.goal = new.goal or graph.goal
-        workflow = claims.with_parts(graph.workflow, claims.parts_of(new))
+        workflow = with_parts(graph.workflow, parts_of(new))
         graph.workflow = replace(workflow, **{each: value for each, value in said.items() if value})
-        if new.model:
-            graph.model = new.model
-    return graph, list(claims.parts_of(new)), settings
+    return graph, list(parts_of(new)), settings
 
 
 def _document(session: Session, body: str) -> Any:

@@ -14,6 +14,7 @@ from agentnb.magic.line import Line, Value, parse_line
 from agentnb.magic.options import flag_of, read_options, resolved
 from agentnb.magic.run_options import run_arguments
 from agentnb.magic.session import Session, warn_again
+from agentnb.magic.statements import Head, head_of
 from agentnb.magic.vocabulary import COMMANDS, graph_variable, help_on, own_kinds, usage
 from agentnb.models.model import Model
 from agentnb.run import Run
@@ -28,14 +29,14 @@ def obey(session: Session, text: str) -> Any:
     if "help" in line.options:
         return print(help_on(*line.words[:1]))
     if first in own_kinds() or "." in first:
-        return declare(session, text, "")
+        return declare(session, text, "", head_of(text))
     if first not in COMMANDS:
         raise GraphError(f"%workflow has no command {first!r}.{suggest(first, [*COMMANDS, *own_kinds()])}")
     line.arguments = line.arguments.after(1)
     if first in ("run", "debug") and line.words:
         line.options.setdefault("input", []).append(line.arguments)
     options = read_options(line, COMMANDS[first].options)
-    return getattr(_Call(session, first, line, graph_variable(options), options), first)()
+    return getattr(_Call(session, first, line, graph_variable(options), options, head_of(text)), first)()
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Call:
     line: Line
     variable: str
     options: dict[str, Any]
+    head: Head | None
 
     def show(self) -> None:
         self._words(0)
@@ -62,6 +64,7 @@ class _Call:
         source, target = self._ends()
         with self.session.editing(self.variable) as graph:
             graph.connect(source, target, **self._resolved(self.options))
+        self.session.claim(self.head, graph, [("edges", (source, target))])
         for name in {source: None, target: None}:
             if name not in graph.nodes:
                 warn_again(f"There is no node {name!r} yet.{suggest(name, graph.workflow.nodes)}")
@@ -87,6 +90,8 @@ class _Call:
             raise GraphError(f"The {what} is text, not {a_kind(given)}.")
         with self.session.editing(self.variable) as graph:
             setattr(graph, what, given)
+        if what != "name":  # Runs and side effects are filed under that, so it never changes by itself.
+            self.session.claim(self.head, graph, [(what, None)])
 
     def tag(self) -> None:
         name, value = self._name_and_value()
@@ -97,6 +102,7 @@ class _Call:
                 graph.add(Tag.written(name, self._resolved(value.text)))
             else:
                 graph.tag(name, **self._resolved(self.options))
+        self.session.claim(self.head, graph, [("tags", name.removeprefix("#"))])
 
     def export(self) -> None:
         self._graph.save(path := self._path(), **self.options)
@@ -121,7 +127,8 @@ class _Call:
         # In place, since pictures and subgraph nodes hold this graph.
         with self.session.editing(self.variable) as graph:
             graph.workflow = Workflow(graph.name, identity=graph.workflow.identity, load=graph.workflow.load)
-        self.session.claims = {cell: claim for cell, claim in self.session.claims.items() if claim.graph is not graph}
+        if self.session.claims:
+            self.session.claims.reset(graph)
 
     def help(self) -> None:
         print(help_on(*self.line.words[:1]))

@@ -4,33 +4,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
-from IPython.core.completer import SimpleCompletion
-
-from agentnb.base import notebook
 from agentnb.base.errors import GraphError
 from agentnb.formats.native import kind_named
+from agentnb.magic.completion_in_text import FIELD, fields
 from agentnb.magic.line import parse_line
 from agentnb.magic.options import DATA_OPTIONS, Option, flag_of
 from agentnb.magic.session import DEFAULT_GRAPH, Session
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, node_options, own_kinds
 
-_TAKE_NAMES = {*DATA_OPTIONS, "when", "after", "examples", "targets", "breakpoints"}
+_TAKE_TABLES = {*DATA_OPTIONS, "examples"}
+_TAKE_NAMES = {*_TAKE_TABLES, "when", "after", "targets", "breakpoints"}
 
 
-def complete(typed: str, token: str) -> dict[str, Any]:
-    """`typed` is the line up to the cursor, and `token` the end of it that IPython will replace."""
-    found = re.match(r"\s*(?:\w+\s*=\s*)?(%%?)workflow\s(.*?)(@?[\w.-]*)$", typed)
+def complete(session: Session, cell: str, offset: int) -> list[tuple[int, str]] | None:
+    """Each way to go on: how many characters it replaces, and with what. `None` leaves it to IPython."""
+    typed = cell[:offset].rpartition("\n")[2]
+    on_line = re.match(r"\s*(?:\w+\s*=\s*)?(%%?)workflow\s(.*?)(@?[\w.-]*)$", typed)
     try:
-        choices = _choices(Session.of(notebook.shell()), found[1] == "%%", found[2], found[3]) if found else None
+        if (field := FIELD.search(typed)) and (first := re.search(r"^\s*%%workflow (.*)", cell, re.MULTILINE)):
+            # On the first line, a quote may not be closed yet.
+            line = parse_line(re.sub(r"""--when\s+["'][^"']*$""", "", first[1]))
+            if found := list(fields(session, line, cell, field)):
+                return found
+        choices = _choices(session, on_line[1] == "%%", on_line[2], on_line[3]) if on_line else None
     except GraphError:
         choices = ()
-    if not found or choices is None:
-        return {"completions": []}
-    word = found[3]
-    matches = [token + choice[len(word) :] for choice in choices if choice.startswith(word)]
-    return {"completions": [SimpleCompletion(text, type="param") for text in matches], "suppress": True}
+    if not on_line or choices is None:
+        return None
+    return [(len(on_line[3]), choice) for choice in choices if choice.startswith(on_line[3])]
 
 
 def _choices(session: Session, is_cell: bool, before: str, word: str) -> Iterable[str] | None:
@@ -49,7 +51,7 @@ def _choices(session: Session, is_cell: bool, before: str, word: str) -> Iterabl
     if keyword == "into" and not line.options[keyword][-1].typed:
         return graphs
     if keyword in _TAKE_NAMES:
-        return dict.fromkeys([*nodes, *session.variable_names()] if keyword in (*DATA_OPTIONS, "examples") else nodes)
+        return dict.fromkeys([*nodes, *session.variable_names()] if keyword in _TAKE_TABLES else nodes)
     if keyword in ("agent", "agents"):
         return graph.workflow.agents if graph else ()
     if keyword in options and keyword not in CELL_OPTIONS:

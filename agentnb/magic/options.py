@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from agentnb.base.errors import GraphError, brief, suggest
 from agentnb.formats.arguments import REFERENCE, json_or_text
 from agentnb.magic.line import QUOTED, Line, Value, straightened, unquoted
+from agentnb.models.model import Model
 from agentnb.tables.documents import parse_document
 
 LookUp = Callable[[str], Any]
@@ -99,6 +100,12 @@ def read_options(line: Line, known: Mapping[str, Option]) -> dict[str, Any]:
                 problems.append(f"{flag_of(keyword)}: {error}")
         elif negated and bool in negated.types and not any(value.typed for value in values):
             found[negated.keyword] = False
+        elif "model" in known and keyword in Model.model_fields.keys() - {"name"}:
+            flag = flag_of(keyword)
+            problems.append(
+                f"{flag} is the model's. For every node, write %workflow set model NAME {flag} VALUE. "
+                f"For this one, --model {{name: NAME, {keyword}: VALUE}}."
+            )
         else:
             flag = flag_of(keyword)
             near = suggest(flag, map(flag_of, known))

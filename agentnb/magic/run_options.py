@@ -12,7 +12,7 @@ from agentnb.magic.options import resolved
 from agentnb.magic.session import Session
 from agentnb.record.results import NodeStatus, RunStatus
 from agentnb.run import Run, RunFailed
-from agentnb.views.shown import printed
+from agentnb.views.shown import legible, printed
 from agentnb.widgets.live import show
 
 
@@ -49,8 +49,8 @@ def _report(run: Run, names: list[str]) -> None:
         elif status is NodeStatus.SKIPPED:
             print(f"Node {name!r} was skipped:", run.summary().set_index("node").loc[name, "reason"])
         elif status is NodeStatus.FAILED and run.view.counts(name) is not None:
-            display(run.rows(name))
+            display(legible(run.rows(name)))
     if run.status is RunStatus.PAUSED:
         print(f"The run is paused. {run.reason}")
         if not (questions := run.questions()).empty:
-            display(questions)
+            display(legible(questions))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -12,12 +11,15 @@ from weakref import WeakSet
 
 from agentnb.base import notebook
 from agentnb.base.errors import AgentnbWarning, GraphError, Interrupted, a_kind, brief_warnings, suggest
+from agentnb.magic.front_end import Deletions
+from agentnb.magic.statements import CELL_MAGIC, Head, statements
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
     from agentnb.graph import Graph
-    from agentnb.magic.claims import Claim
+    from agentnb.magic.claims import Claims
+    from agentnb.magic.parts import Place
 
 DEFAULT_GRAPH = "graph"
 
@@ -25,11 +27,13 @@ DEFAULT_GRAPH = "graph"
 class Session:
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
-        self.cell_id: str | None = None
-        """The front end's id of the running cell, if that is a `%%workflow` cell."""
-        self.claims: dict[str, Claim] = {}
-        """By cell id, what the cell last declared."""
+        self.claims: Claims | None = None
+        """From the first declaration on."""
+        self._cell_id: str | None = None
+        self._cell = ""
+        self._request: str | None = None
         self._typed: str | None = None
+        self._deletions = Deletions()
         self._watched: WeakSet[Graph] = WeakSet()
 
     @classmethod
@@ -38,16 +42,41 @@ class Session:
         if "agentnb" not in shell.meta:
             shell.meta["agentnb"] = session = cls(shell)
             shell.events.register("pre_run_cell", session._before_cell)
+            shell.events.register("post_run_cell", session._after_cell)
         found: Session = shell.meta["agentnb"]
         return found
 
     def _before_cell(self, info: ExecutionInfo) -> None:
-        ours = re.match(r"(?:\s*\n)?%%workflow\b.*\n?", info.raw_cell or "")
-        self.cell_id = info.cell_id if ours else None
-        self._typed = ours.string[ours.end() :] if ours else None
+        ours = CELL_MAGIC.match(text := info.raw_cell or "")
+        # Blank lines stand for those above the magic, so that errors count lines as the cell does.
+        self._typed = "\n" * ours["above"].count("\n") + text[ours.end() :] if ours else None
         request = self.shell.get_parent() if hasattr(self.shell, "get_parent") else {}
-        for deleted in request.get("metadata", {}).get("deletedCells", ()):
-            self.claims.pop(deleted, None)
+        before, self._request = self._request, request.get("header", {}).get("msg_id")
+        if before and before == self._request:  # Code that the cell runs, as `%%capture` and `%run` do.
+            return
+        self._cell_id, self._cell = info.cell_id, text
+        deleted = self._deletions.told_by(request, info.cell_id)
+        if self.claims:
+            with brief_warnings():
+                self.claims.deleted(deleted)
+                self.claims.before_running(info.cell_id or "", text)
+
+    def _after_cell(self, result: object) -> None:
+        self._deletions.finished(self._cell_id)
+
+    def claim(self, head: Head | None, graph: Graph, places: Iterable[Place]) -> None:
+        """Note what a statement has declared, if it stands in the running cell and was not called from elsewhere."""
+        from agentnb.magic.claims import Claim, Claims
+        from agentnb.magic.parts import part_at
+
+        if head is None or (text := statements(self._cell).get(head)) is None:
+            return
+        self.claims = self.claims or Claims(self.shell.user_ns)
+        claim = Claim(graph, {place: part_at(graph.workflow, place) for place in places}, text)
+        if self._cell_id:
+            self.claims.add(self._cell_id, head, claim)
+        elif self._request:  # A terminal has no cells to edit.
+            self.claims.add_unplaced(claim)
 
     def as_typed(self, body: str) -> str:
         """The running cell's body, without IPython's clean-up, which would take `>>> ` out of a prompt."""

@@ -19,7 +19,7 @@ from agentnb.spec.node import Node, Read
 from agentnb.spec.workflow import Workflow
 from agentnb.tables.decoding import plain_text, read_bytes, split_encoding
 from agentnb.tables.reading import read_table, split_options
-from agentnb.tables.sql import check_driver, interruptible
+from agentnb.tables.sql import check_driver, execute, interruptible
 from agentnb.tables.sql.address import Address, Database
 from agentnb.tables.sql.names import Mention, computes_a_path, mentions
 from agentnb.tables.sql.request import Request, table_advice
@@ -137,6 +137,16 @@ class SQL(Node):
             return sources(self.database, [self._query(workflow)], workflow)
         except GraphError:
             return None
+
+    def sketch(self, workflow: Workflow, values: dict[str, Any]) -> pd.DataFrame | None:
+        if self.database or not workflow.trusts(self):
+            return None
+        query = self._query(workflow)
+        sql = query.sql(dict.fromkeys(query.names) | values, "duckdb").strip().rstrip(";")
+        if not only_reads(sql) or any("://" in name for name in _files(query)):
+            return None
+        tables = {name: as_table(value) for name, value in values.items() if name not in query.names}
+        return execute(Request(f"select * from (\n{sql}\n) limit 0", folder=workflow.path(""), tables=tables))
 
     def checked(self, value: Any) -> Any:
         if not is_table(value) and not isinstance(value, list):

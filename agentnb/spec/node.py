@@ -216,6 +216,13 @@ class Node(Definition):
         """Whether the node is seen to read this field of `name`."""
         return any(field in (template(text).fields(name) or ()) for text in self.tagged_texts(workflow))
 
+    def sketch(self, workflow: Workflow, values: dict[str, Any]) -> Any:
+        """A table with the value's columns, for advice and Tab, if that takes no model, server or code of the user's.
+
+        `values` holds the inputs that it reads and sketches of the nodes, as far as they are known.
+        """
+        return None
+
     def own_cache(self, context: Context) -> Cache | None:
         """Where the kind keeps this execution's value, outside the store. A trial neither reads nor writes it."""
         return None

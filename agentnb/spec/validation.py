@@ -6,16 +6,16 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from agentnb.base import limits
+from agentnb.base import limits, notebook
 from agentnb.base.errors import NodeError, listing, suggest
 from agentnb.spec import pins, tags
+from agentnb.spec.advice import for_unknown_name
 from agentnb.spec.node import ITEM, Container, Node
 from agentnb.spec.plan import Plan
 from agentnb.templates.jinja import expression
 from agentnb.values.keys import ids_by_key
 from agentnb.values.types import column_named, is_table, with_named_index
 
-_FILTERS = {"len": "length", "str": "string", "sorted": "sort", "int": "int", "float": "float", "abs": "abs"}
 _PRINTED_COLUMN = re.compile(r"\{\{\s*item\.(\w+)\s*\}\}")
 
 
@@ -27,6 +27,8 @@ def problems(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | No
 
 def doubts(plan: Plan) -> Iterator[str]:
     """What a run warns of before it spends."""
+    for path, why in cell_doubts(plan).items():
+        yield f"Node {path!r} is still in the graph, though {why}. Run the cell again, or %workflow remove the node."
     for _, holder, node in plan.walk():
         yield from node.doubts(holder)
         if node.flow and node.name not in holder.flowing:
@@ -34,6 +36,18 @@ def doubts(plan: Plan) -> Iterator[str]:
                 f"Node {node.name!r} has flow=True, and waits all the same. Rows flow only straight from another "
                 "map, into a node that has the same key and does not also read the whole of that result."
             )
+
+
+def cell_doubts(plan: Plan) -> dict[str, str]:
+    """By path: why the cell that declared a node may be gone."""
+    doubted = notebook.doubted_nodes()
+    return {path: doubted[id(node)] for path, _, node in (plan.walk() if doubted else ()) if id(node) in doubted}
+
+
+def former_node(plan: Plan, name: str) -> str:
+    """What became of the node that gave `name`. Its readers must not go on with a notebook variable instead."""
+    inner = (former_node(each, name) for each in plan.inner.values())
+    return notebook.former_node(plan.workflow.identity, name) or next(filter(None, inner), "")
 
 
 def refusal(plan: Plan) -> str | None:
@@ -131,8 +145,11 @@ def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | 
             yield f"{who} 'item', which exists only with for_each. Name the list or table to run over."
         elif name in variables:
             yield f"{who} the variable {name!r}, which has no default. Pass it as an input."
+        elif fate := former_node(plan, name):
+            unused = " To read the notebook's variable instead, assign it again." * bool(notebook.variables([name]))
+            yield f"{who} {name!r}, which nothing provides: {fate}. Edit what reads it, or declare it again.{unused}"
         else:
-            yield f"{who} {name!r}, which nothing provides.{_advice(plan, inputs, name, readers)}"
+            yield f"{who} {name!r}, which nothing provides.{for_unknown_name(plan, inputs, name, readers)}"
     for name, value in inputs.items():
         if name in variables:
             if reason := variables[name].mismatch(value):
@@ -149,18 +166,6 @@ def _of_inputs(plan: Plan, inputs: Mapping[str, Any], needed: Collection[str] | 
         if needed is None or name in needed:
             yield from (f"Node {name!r} {problem}" for problem in _of_columns(plan, inputs, node))
             yield from (f"Node {name!r}: {problem}" for problem in _of_key(plan, inputs, node))
-
-
-def _advice(plan: Plan, inputs: Mapping[str, Any], name: str, readers: list[str]) -> str:
-    """For a name that nothing provides."""
-    if name in (_columns(plan, inputs, plan.nodes[readers[0]]) or ()):
-        return f" For the row's column, read item.{name}."
-    if name in _FILTERS:
-        return f" Templates and conditions are Jinja: for {name}(x), write x | {_FILTERS[name]}."
-    hint = suggest(
-        name, (known for known in (*plan.writers, *plan.workflow.variables, *inputs) if known not in readers)
-    )
-    return hint if "Did you" in hint else " Pass it as an input, or add a node of that name."
 
 
 def _columns(plan: Plan, inputs: Mapping[str, Any], node: Node) -> list[Any] | None:

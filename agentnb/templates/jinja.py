@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from numbers import Number
 from typing import Any
 
@@ -17,7 +17,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from agentnb.base.errors import AgentnbError, GraphError, NodeError, a_kind, brief, suggest
-from agentnb.templates import bounds, repeats
+from agentnb.templates import bounds, repeats, slips
 from agentnb.templates.wrappers import Absent, Missing, Table, cell_of, original, printed, style, unwrap, wrap
 from agentnb.values.arrays import ArrayList
 from agentnb.values.types import Row
@@ -192,6 +192,14 @@ def _timed(items: Iterable[Any]) -> Iterator[Any]:
 SANDBOX = Sandbox()
 
 
+def _parses(parse: Callable[[str], object], source: str) -> bool:
+    try:
+        parse(source)
+    except jinja2.TemplateSyntaxError:
+        return False
+    return True
+
+
 class Text:
     """A parsed template. Get one from `template()` or `expression()`, which cache."""
 
@@ -204,7 +212,7 @@ class Text:
                 _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             line = source.splitlines()[error.lineno - 1 : error.lineno] or [""]
-            advice = " For literal double braces, write {% raw %}...{% endraw %}."
+            advice = slips.in_template(source, line[0], partial(_parses, sandbox.parse))
             if unknown := re.match(r"No filter named '(\w+)'", error.message or ""):
                 advice = suggest(unknown[1], sorted(name for name in sandbox.filters if name[0] != "_"))
             cause = (error.message or "").rstrip(".")
@@ -287,7 +295,9 @@ class Expression(Text):
         try:
             sandbox.compile_expression(bare)
         except jinja2.TemplateSyntaxError as error:
-            raise GraphError(f"{brief(source)!r} is not an expression: {error.message}.") from None
+            advice = slips.in_expression(bare, partial(_parses, sandbox.compile_expression))
+            cause = "." if advice else f": {(error.message or '').rstrip('.')}."
+            raise GraphError(f"{brief(source)!r} is not an expression{cause}{advice}") from None
         super().__init__(f"{{% set result__ = ({bare}) %}}", sandbox)
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:

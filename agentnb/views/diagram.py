@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agentnb.base.errors import brief
@@ -27,6 +27,8 @@ class Box:
     in_map: bool = False
     """Whether it runs once for each row of a subgraph around it."""
     can_open: bool = False
+    doubt: str = ""
+    """Why the cell that declared it may be gone."""
 
     def walk(self) -> Iterator[Box]:
         yield self
@@ -54,10 +56,16 @@ class Arrow:
 class Diagram:
     """`plan`, without the insides of the `closed` subgraphs. With `focus`, only the nodes nearest to that one."""
 
-    def __init__(self, plan: Plan, closed: Collection[str] = (), focus: str | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        closed: Collection[str] = (),
+        focus: str | None = None,
+        doubts: Mapping[str, str] | None = None,
+    ) -> None:
         self.name = plan.workflow.name
         self.arrows: list[Arrow] = []
-        self._closed = closed
+        self._closed, self._doubts = closed, doubts or {}
         shown = _nearest(plan, focus) if focus and focus in plan.nodes else plan.nodes
         self.hidden = len(plan.nodes) - len(shown)
         boxes = self._boxes(plan, shown, "")
@@ -84,6 +92,8 @@ class Diagram:
         over = f"{', '.join(node.group_by)} in {node.for_each}" if node.group_by else node.for_each
         kind = brief(f"{node.kind} · for each {over}" if over else node.kind, _LONGEST_LINE)
         box = Box(path, [brief(node.name, _LONGEST_LINE), kind, *_lines("if", node.when)], node)
+        if path in self._doubts:
+            box.doubt, box.lines = self._doubts[path], [*box.lines, "cell changed or gone"]
         box.can_open = node.name in plan.inner
         if box.can_open and path not in self._closed:
             inner = plan.inner[node.name]

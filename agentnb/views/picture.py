@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from importlib.resources import files
@@ -19,9 +20,14 @@ from agentnb.views.layout import INDENT, LINE_HEIGHT, PADDING, TEXT_SIZE, Place,
 from agentnb.views.marks import GLYPHS, Mark, marks
 from agentnb.views.run import RunView
 
-_MARGIN = 10
+_MARGIN, _TALLEST, _MOST_DOUBTS = 10, 1600, 3
 # Inside an <img> this follows the page's theme. It is kept from the live picture, which has Jupyter's colours.
 _DARK = "@media(prefers-color-scheme:dark){svg:root.agentnb-svg{fill:#e6edf3}:root.agentnb-svg>.paper{fill:#111}}"
+# An exported page names no colour scheme, so its pictures would follow the system's while the page itself does not.
+_PAGE_THEME = style_sheet(
+    ".agentnb-picture{color-scheme:light}"
+    ":is([data-jp-theme-light=false],.vscode-dark,[theme=dark]) .agentnb-picture{color-scheme:dark}"
+)
 
 
 class Drawing(NamedTuple):
@@ -48,13 +54,18 @@ class Drawing(NamedTuple):
         return tag("svg", *head, self.body, xmlns="http://www.w3.org/2000/svg", kind="agentnb-svg", **size)
 
 
-def scrolling(svg: str, description: str) -> Markup:
-    return tag("div", image(svg.encode(), "image/svg+xml", description), style="max-height:640px;overflow:auto")
+def as_image(svg: str, description: str) -> Markup:
+    """What even an untrusted notebook shows. Only a picture of several screens is scrolled, and then it says so."""
+    shown = tag("div", _PAGE_THEME, image(svg.encode(), "image/svg+xml", description), kind="agentnb-picture")
+    if not (height := re.match(r'<svg[^>]* height="(\d+)"', svg)) or int(height[1]) <= _TALLEST:
+        return shown
+    box = tag("div", shown, style=f"max-height:{_TALLEST // 2}px;overflow:auto;border:1px solid #8884")
+    return box + tag("small", "Scroll within the picture for the rest.")
 
 
 def svg_bundle(svg: str, text: str) -> dict[str, str]:
     """A picture in the forms that notebooks keep."""
-    return {"text/html": scrolling(svg, text), "image/svg+xml": svg, "text/plain": plain(text)}
+    return {"text/html": as_image(svg, text), "image/svg+xml": svg, "text/plain": plain(text)}
 
 
 @cache
@@ -67,15 +78,21 @@ def to_dot(plan: Plan, view: RunView | None) -> str:
 
 
 def to_svg(
-    plan: Plan, view: RunView | None, *, stale: Collection[str] = (), caption: str = "", focus: str | None = None
+    plan: Plan,
+    view: RunView | None,
+    *,
+    stale: Collection[str] = (),
+    caption: str = "",
+    focus: str | None = None,
+    doubts: Mapping[str, str] | None = None,
 ) -> str:
     """With `focus`, that node stands out, and of a large graph only its neighbours are drawn."""
-    diagram = Diagram(plan, focus=focus)
+    diagram = Diagram(plan, focus=focus, doubts=doubts)
     drawing = draw(diagram, marks(plan, view, stale), focus)
     part = f"and {diagram.hidden:,} more: graph.display() shows all" if diagram.hidden else ""
     if view or not focus:
         drawing = drawing.above(legend())
-    for line in filter(None, (part, *remarks_on(view), caption)):
+    for line in filter(None, (part, *remarks_on(view), *remarks_on_cells(doubts or {}), caption)):
         drawing = drawing.above(remark(line))
     return drawing.document()
 
@@ -83,6 +100,11 @@ def to_svg(
 def remarks_on(view: RunView | None) -> list[str]:
     """What holds of a run as a whole, and so stands under its picture."""
     return [*[f"Only a {view.sample}"] * bool(view.sample), *effects.told(view)] if view else []
+
+
+def remarks_on_cells(doubts: Mapping[str, str]) -> list[str]:
+    named = [f"{brief(path, 36)}: {why}" for path, why in list(doubts.items())[:_MOST_DOUBTS]]
+    return [*named, "Run a marked node's cell again, or %workflow remove the node"] if named else []
 
 
 def draw(diagram: Diagram, marks: Mapping[str, Mark], focus: str | None = None) -> Drawing:
@@ -117,10 +139,10 @@ def badge(state: str, x: float, y: float) -> Markup:
 
 def _node(box: Box, place: Place, mark: Mark, focused: bool) -> Markup:
     assert box.node is not None
-    traits = {"subgraph": box.can_open, "cluster": box.inside, "focus": focused}
+    traits = {"subgraph": box.can_open, "cluster": box.inside, "focus": focused, "doubtful": box.doubt}
     return tag(
         "g",
-        tag("title", "\n".join(filter(None, [box.path, brief(box.node.description, 300), mark.reason]))),
+        tag("title", "\n".join(filter(None, [box.path, brief(box.node.description, 300), box.doubt, mark.reason]))),
         tag("rect", kind="box", width=round(place.width), height=round(place.height), rx=7),
         badge(mark.state, INDENT / 2, PADDING + 5),
         *_texts(box, place, mark),

@@ -14,7 +14,7 @@ from agentnb.record.results import NodeStatus, RunStatus
 from agentnb.spec.plan import Plan
 from agentnb.views import effects, frames
 from agentnb.views.paging import cell_text
-from agentnb.views.picture import scrolling, to_svg
+from agentnb.views.picture import as_image, to_svg
 from agentnb.views.run import RunView
 from agentnb.views.timeline import timeline
 from agentnb.views.wording import count, dollars, duration
@@ -42,7 +42,7 @@ def overview(plan: Plan, view: RunView, stale: Collection[str] = ()) -> Markup:
     record = view.record
     line = " · ".join([record.status.value, *facts(view)])
     reason = tag("pre", record.reason) if record.reason else ""
-    picture = scrolling(to_svg(plan, view, stale=stale), f"The graph {record.graph}")
+    picture = as_image(to_svg(plan, view, stale=stale), f"The graph {record.graph}")
     return tag("div", tag("p", tag("strong", record.graph), " · ", line), reason, picture, kind=NO_MATHS)
 
 
@@ -56,7 +56,7 @@ def summed_up(view: RunView) -> Markup:
 def report(view: RunView) -> Markup:
     """That, with the timeline and the first rows of what each node gave."""
     plan, record = view.plan, view.record
-    parts = [_folded("Timeline", scrolling(timeline(view).svg, "Timeline"))]
+    parts = [_folded("Timeline", as_image(timeline(view).svg, "Timeline"))]
     begun = [(path, node) for path, _, node in plan.walk() if record.status_of(path) is not NodeStatus.PENDING]
     for path, node in begun[:_NODES]:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
@@ -12,7 +12,10 @@ from agentnb.base.markup import NO_MATHS, plain, tag
 from agentnb.values.types import as_picture
 from agentnb.views.run import RunView
 
-_MOST_PRINTED = 4000
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_PRINTED, _WIDEST = 4000, 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +40,20 @@ def printed(view: RunView, node: str) -> str:
     return plain(text if len(text) <= _MOST_PRINTED else f"…{text[-_MOST_PRINTED:]}")
 
 
+def legible(table: pd.DataFrame) -> pd.DataFrame:
+    """`table`, to be displayed: its replies are not cut at 50 characters, nor typeset between two prices."""
+    import pandas as pd
+
+    def html() -> str | None:
+        with pd.option_context("display.max_colwidth", max(pd.get_option("display.max_colwidth") or 10**9, _WIDEST)):
+            usual = type(table)._repr_html_(table)  # type: ignore[operator]
+        return usual and str(tag("div", Markup(usual), kind=NO_MATHS))
+
+    table = table.copy(deep=False)
+    vars(table)["_repr_html_"] = html  # On this one alone: pandas's own switch is the user's.
+    return table
+
+
 def shown(value: Any, as_table: Callable[[], Any]) -> Any:
     """Text as Markdown, a figure as a picture, and anything else as a table."""
-    return Text(value) if isinstance(value, str) else as_picture(value) or as_table()
+    return Text(value) if isinstance(value, str) else as_picture(value) or legible(as_table())

@@ -49,6 +49,7 @@ class Viewport {
     this.scale = scale;
     this.svg.style.width = `${this.natural.width * scale}px`;
     this.svg.style.height = `${this.natural.height * scale}px`;
+    this.element.parentElement.classList.toggle("cropped", scale > this.fitting + 0.01);
   }
 
   fit() {
@@ -131,7 +132,10 @@ function render({ model, el }) {
   const token = model.get("token");
   el.classList.add("agentnb", "agentnb-canvas");
   el.classList.toggle("interactive", interactive);
-  add(el, "style", {}, `.${token}, .jp-OutputArea-child:has(.${token}) { display: none }`);
+  // A copy of the notebook has the same token and no live picture, so its snapshot must stay.
+  el.classList.add(`${token}-live`);
+  const beside = `.jp-OutputArea:has(.${token}-live) .jp-OutputArea-child:has(.${token})`;
+  add(el, "style", {}, `${beside}, .${token}:not(.jp-OutputArea *) { display: none }`);
   const stage = add(el, "div", {
     class: "stage",
     tabindex: 0,
@@ -145,6 +149,7 @@ function render({ model, el }) {
   const viewport = new Viewport(stage);
   const zooms = { "-": () => viewport.zoom(0.8), "+": () => viewport.zoom(1.25), 0: () => viewport.fit() };
   const tools = add(footer, "span", { class: "zoom" });
+  add(tools, "span", { class: "more" }, "Scroll for the rest");
   for (const [key, text, name] of [["-", "−", "Zoom out"], ["+", "+", "Zoom in"], ["0", "Fit", "Fit"]]) {
     add(tools, "button", { "aria-label": name, title: `${name} (${key})` }, text).onclick = zooms[key];
   }

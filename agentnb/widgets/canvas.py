@@ -45,9 +45,9 @@ class Canvas(anywidget.AnyWidget):
     def paint(self, scene: Scene, closed: Collection[str] = ()) -> None:
         """All but the caption, whose estimate can take a second and so is best set afterwards."""
         with self.hold_sync():
-            if self._drawn != (wanted := (scene.plan, frozenset(closed))):
+            if self._drawn != (wanted := (scene.plan, frozenset(closed), scene.doubts)):
                 self._drawn = wanted
-                self.svg = picture.draw(Diagram(scene.plan, closed), {}).inline()
+                self.svg = picture.draw(Diagram(scene.plan, closed, doubts=scene.doubts), {}).inline()
             self.marks = {path: list(mark) for path, mark in scene.marks().items()}
 
     def __repr__(self) -> str:

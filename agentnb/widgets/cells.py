@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -70,5 +71,8 @@ class Snapshot:
             self._handle.update(self._marked(), raw=True)
 
     def _marked(self) -> dict[str, str]:
-        html = tag("div", _HIDE_DEAD_WIDGET, self._bundle["text/html"], kind=f"agentnb-snapshot {self._token}")
+        # A page that was reloaded takes no more updates, and nor does any after a restart.
+        age = f"As of {time.strftime('%Y-%m-%d %H:%M %Z')}, and perhaps out of date. Run the cell for a live picture."
+        note = tag("div", tag("small", age), style="opacity:.72")
+        html = tag("div", _HIDE_DEAD_WIDGET, note, self._bundle["text/html"], kind=f"agentnb-snapshot {self._token}")
         return self._bundle | {"text/html": html}
