@@ -368,6 +368,12 @@ class Run(Generic[G]):
         """A row for each model call. `cost` is what was spent, and missing when the price is unknown."""
         return frames.calls(self.view, self.view.listed(node))
 
+    def evidence(self, node: str) -> pd.DataFrame:
+        """For a node with `cite`: each value's quotation, whether its source has it, and where."""
+        from agentnb.views.evidence import evidence
+
+        return evidence(self.view, node)
+
     def tool_calls(self, node: str | None = None) -> pd.DataFrame:
         return frames.tool_calls(self.view, self.view.listed(node, tools=True))
 
