@@ -23,7 +23,7 @@ class RightAnswers:
     """Those of one kind. Each notebook writes its own, so that nothing done elsewhere changes them."""
 
     def __init__(self, store: Store, kind: str) -> None:
-        self._store, self._kind, self._here = store, kind, _this_notebook(store)
+        self._store, self._kind, self._here = store, kind, this_notebook(store)
 
     def owners(self, *, anywhere: bool) -> set[Owner]:
         query = "select distinct graph, node from right_answers where kind = ? and (? or notebook = ?)"
@@ -76,7 +76,7 @@ class RightAnswers:
         self._store.commit(lambda connection: connection.executemany(statement, rows).rowcount)
 
 
-def _this_notebook(store: Store) -> str:
+def this_notebook(store: Store) -> str:
     """Empty in a script. A kernel that was not told its notebook is known by its folder."""
     if notebook.shell() is None or store.home is None:
         return ""
