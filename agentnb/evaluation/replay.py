@@ -158,6 +158,7 @@ class Replay:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._file = Path(path).expanduser()
+        self.file = str(self._file.absolute())
         recording = _read(self._file)
         self._calls, self._tool_calls = _Answers(recording.calls), _Answers(recording.tool_calls)
         self.has_judges = any(each.node.endswith(f":{JUDGE}") for each in recording.calls)
