@@ -14,6 +14,8 @@ from agentnb.documents.pages import BREAK, Outline, Page
 
 VERSION = 1
 """Raise it when a reader gives other text, so that files are read again."""
+VISIBLE = ("pdf", "image")
+"""The kinds that a model or a person can look at."""
 
 _SIGNATURES = {
     "pdf": rb"%PDF-",

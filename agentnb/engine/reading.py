@@ -28,6 +28,8 @@ Do = Callable[[processes.Job], Awaitable[Any]]
 class Reading:
     def __init__(self, context: Context, do: Do) -> None:
         self._context, self._do = context, do
+        self.is_reused = True
+        """Whether the store had all that was asked for."""
 
     @classmethod
     def here(cls, context: Context) -> Reading:
@@ -57,6 +59,8 @@ class Reading:
             if number not in stripe.unclaimed:
                 pages = await self._kept(readers.pages, file, first, _STRIDE)
                 stripe.unclaimed = {first + _STRIDE * at: Page(*page) for at, page in enumerate(pages)}
+                stripe.is_reused = self.is_reused
+            self.is_reused = stripe.is_reused
             if number not in stripe.unclaimed:
                 raise NodeError(f"{file.path} has no page {number}.")
             return stripe.unclaimed.pop(number)
@@ -82,8 +86,8 @@ class Reading:
         store = context.run.home and open_store(context.run.home)
         memos = Memos(store, "value") if store and context.node.cache is not False else None
         if memos and (found := memos.find(key, context.since)):
-            context.origin = context.origin or ("cached" if context.node.portable else "")
             return found.value
+        self.is_reused = False
         data = await context.blocking(file.read_bytes)
         try:
             value = await self._do(processes.Job(read, data, suffix, numbers))
@@ -99,4 +103,5 @@ class Reading:
 class _Stripe:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
+        self.is_reused = False
         self.unclaimed: dict[int, Page] = {}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agentnb.base.signals import Halted, Waiting
 from agentnb.engine.controller import Controller
 from agentnb.engine.state.options import Caller
 from agentnb.evaluation.trials import finish
+from agentnb.models.attachments import usual_tokens
 from agentnb.models.backend import Message, Reply, Request
 from agentnb.models.model import Model
 from agentnb.record.events import Put
@@ -18,15 +19,18 @@ from agentnb.record.results import PENDING, NodeStatus
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
+_CHARACTERS_A_TOKEN = 4
+
 
 class Unpaid(NamedTuple):
     model: Model
     size: int
 
 
-def size_of(messages: Iterable[Message]) -> int:
+def size_of(messages: Sequence[Message]) -> int:
     """A measure of a request's length, to which its input tokens are taken to be proportional."""
-    return sum(len(json.dumps(message, ensure_ascii=False)) for message in messages)
+    written = sum(len(json.dumps(message, ensure_ascii=False)) for message in messages)
+    return written + _CHARACTERS_A_TOKEN * usual_tokens(messages)
 
 
 class Tally:

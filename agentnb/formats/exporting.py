@@ -23,8 +23,10 @@ from agentnb.spec.workflow import Resource, Workflow
 from agentnb.tables.reading import split_options
 from agentnb.values import codec
 from agentnb.values.definition import Export
+from agentnb.values.types import is_table
 
 Load = Callable[[Path, bool], Workflow]
+_FIRST = 10
 
 
 def noting(plan: Plan, model: Model | None) -> Workflow:
@@ -94,6 +96,8 @@ def _is_found(written: str, folder: Path) -> bool:
 def _is_small(name: str, value: Any) -> bool:
     if is_secret_name(name) or getattr(value, "size", 0) > limits.CARRIED_CHARACTERS:
         return False
+    if (is_table(value) or isinstance(value, list)) and len(value) > _FIRST and not _is_small(name, value[:_FIRST]):
+        return False  # Without reading all the files that it may hold.
     try:
         text = json.dumps(codec.encode(value))
     except codec.Unstorable:

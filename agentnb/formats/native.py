@@ -76,14 +76,14 @@ def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
     for resource in workflow.resources:
         data.setdefault(resource.section, []).append(_dump_part(resource, type(resource).__name__, export))
     data["nodes"] = [{"kind": node.kind} | _dump_part(node, "Node", export) for node in workflow.nodes.values()]
-    if any(map(_is_newer, workflow.nodes.values(), data["nodes"])) or export.has_newer_model:
-        data["format"] = NEWER_FORMAT
     data["edges"] = [edge.dump() for edge in workflow.edges.values()]
     if workflow.pins:
         data["pins"] = {
             node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins]
             for node, pins in workflow.pins.items()
         }
+    if any(map(_is_newer, workflow.nodes.values(), data["nodes"])) or export.has_newer_value:
+        data["format"] = NEWER_FORMAT
     export.folder = outer
     return data
 

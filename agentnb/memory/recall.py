@@ -11,6 +11,7 @@ from agentnb.memory.save import keep, unstored
 from agentnb.spec.context import Context
 from agentnb.spec.operations import Operation
 from agentnb.store.database import default_home
+from agentnb.templates import file_marks
 from agentnb.values.codec import digest
 
 _SECONDS = 1800
@@ -29,7 +30,7 @@ def quoted(passages: list[str]) -> str:
 
 async def recall(context: Context, query: str, k: int, name: str, within: tuple[str, Any] | None = None) -> list[str]:
     """The best passages, which are also noted for the inspector. `within` limits them to a node's value."""
-    memory = memory_in(context.workflow, name)
+    memory, query = memory_in(context.workflow, name), file_marks.named(query)
     among = await context.blocking(passages_of, within[1]) if within else None
 
     def search() -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, SupportsFloat
 from pydantic import Field, model_validator
 
 from agentnb.base.errors import GraphError
-from agentnb.models import prices
+from agentnb.models import attachments, prices
 from agentnb.models.backend import Reply, Request
 from agentnb.models.model import Model
 from agentnb.models.prices import Prices
@@ -63,7 +63,7 @@ class Spend(NamedTuple):
 def worst_case(request: Request, listed: Prices | None) -> Spend:
     """The most that `request` can cost. No tokenizer makes more tokens than there are bytes."""
     parts = [request[part] for part in ("messages", "tools", "response_format") if part in request]
-    sent = len(json.dumps(parts, ensure_ascii=False).encode(errors="replace"))
+    sent = len(json.dumps(parts, ensure_ascii=False).encode(errors="replace")) + attachments.most_tokens(request)
     received = max(request.get("max_completion_tokens", 0), request.get("max_tokens", 0)) * request.get("n", 1)
     return Spend(listed.at_most(sent, received) if listed else 0, sent + received, 1)
 

@@ -107,7 +107,9 @@ class Files(Source):
     async def run(self, context: Context) -> dict[str, Any]:
         item = context.values[ITEM]
         file = await context.blocking(_file, context, item["path"], item["page"])
-        return {"text": await Reading.anywhere(context).text(file), "file": file}
+        text = await (reading := Reading.anywhere(context)).text(file)
+        context.origin = "cached" if reading.is_reused else ""
+        return {"text": text, "file": file}
 
 
 _OUTSIDE = "leads outside the folder of a workflow that is not trusted. If you trust it, load it with trust=True."

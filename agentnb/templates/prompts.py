@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentnb.base.errors import NodeError
-from agentnb.templates import released
+from agentnb.templates import file_marks, released
 from agentnb.templates.jinja import Text
 from agentnb.templates.wrappers import Style, style
 from agentnb.values.arrays import ArrayList
@@ -33,7 +33,7 @@ def render(text: Text, values: Mapping[str, Any], warn: Warn | None = None) -> s
         return text.render(values)
     token = style.set(_Prompt(warn))
     try:
-        prompt = text.render(values)
+        prompt = file_marks.rendered(lambda: text.render(values))
     finally:
         style.reset(token)
     for column in text.printed_cells if warn else ():
@@ -86,5 +86,6 @@ class _Prompt(Style):
                 self._warn(f"prints bytes, which the model gets as Python spells them: b'...'. {advice}")
         elif isinstance(value, Picture) or any(is_instance(value, *kind) for kind in _PICTURES):
             raise NodeError(
-                "The prompt prints an image, and only text is sent to a model. Leave it out, or print a description."
+                "The prompt prints an image, and only text is sent to a model, unless it is a file. "
+                "Save it, and print agentnb.File(path)."
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from agentnb.values.files import File
 from agentnb.values.types import cells, column_of, is_model, plain
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _portable(cell: Any) -> Any:
         return {_portable(key): _portable(part) for key, part in cell.items()}
     if isinstance(cell, list):
         return [part if type(part) is float else _portable(part) for part in cell]
-    return str(cell) if isinstance(cell, complex) else cell
+    return str(cell) if isinstance(cell, complex | File) else cell
 
 
 def mended(text: str) -> str:

@@ -12,6 +12,7 @@ from agentnb.record.events import Call, ToolCall
 from agentnb.record.record import Record
 from agentnb.record.results import Address, Result
 from agentnb.values.types import as_picture
+from agentnb.views import previews
 from agentnb.views.paging import whole_text
 from agentnb.views.wording import count, dollars, duration
 
@@ -25,8 +26,11 @@ def block(label: str, content: Any, kind: str = "") -> Markup:
     """Anything, in full, under a label."""
     if picture := as_picture(content):
         body = image(picture.png, "image/png", label)
+    elif previews.holds_files(content):
+        parts = previews.of_message(content)
+        body = joined(each if isinstance(each, Markup) else tag("pre", whole_text(each)) for each in parts)
     else:
-        body = tag("pre", plain(whole_text(content)), tabindex=0)
+        body = tag("pre", plain(whole_text(content)), tabindex=0) + previews.of_files_in(content)
     return tag("div", tag("div", label, kind="who"), body, kind=f"turn {kind}")
 
 

@@ -28,7 +28,7 @@ class Batches:
         self._server, self._fetch = server, server.connection.fetch
 
     async def encode(self, id: str, request: Request) -> Encoded:
-        body = self._server.quirks.body(WireTools(request).request)
+        body = self._server.quirks.body(WireTools(await self._server.sight.loaded(request)).request)
         line = as_bytes({"custom_id": id, "method": "POST", "url": _ENDPOINT, "body": body})
         return Encoded("", len(line) + 1, line)
 

@@ -12,7 +12,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.batch import EncodedBatchRequest
 
 from agentnb.base.errors import FatalError, brief
-from agentnb.models import faults
+from agentnb.models import attachments, faults
 from agentnb.models.backend import OnText, Reply, Request
 from agentnb.models.model import Model
 from agentnb.models.native.clients import wire_model
@@ -41,6 +41,7 @@ class Native:
         return tools, asked(self.model, self.wire, tools.request)
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        request = await attachments.loaded(self.model, request)
         with self.explained():
             tools, ask = self.prepared(request)
             async with Deadline(self._gate, self.model.timeout) as deadline:

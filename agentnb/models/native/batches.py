@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from pydantic_ai.models import batch as ai
 
 from agentnb.base.errors import NodeError, brief
+from agentnb.models import attachments
 from agentnb.models.backend import Batch, Encoded, Reply, Request
 from agentnb.models.faults import TransientError
 from agentnb.models.native.backend import Native
@@ -27,6 +28,7 @@ class Batches:
         self.most_requests, self.most_bytes = self._wire.batch_max_requests or 1, self._wire.batch_max_bytes or 1
 
     async def encode(self, id: str, request: Request) -> Encoded:
+        request = await attachments.loaded(self._native.model, request)
         with self._native.explained():
             encoded = await self._native.encoded(id, self._native.prepared(request)[1])
         return Encoded(_keyless(encoded.group), self._wire.batch_request_size(encoded), encoded)
@@ -88,7 +90,7 @@ class Batches:
         if body is None:
             raise TransientError(f"The batch did not run the request: {status}", "broken")
         with self._native.explained():
-            tools, ask = self._native.prepared(request)
+            tools, ask = self._native.prepared(attachments.left_out(request))
             response = self._wire.batch_decode(
                 ai.BatchResult(custom_id="", status=status, body=body), ask.for_batch("")
             )

@@ -16,6 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from agentnb.base.errors import FatalError
 from agentnb.models import faults
+from agentnb.models.attachments import Part, data_url_in
 from agentnb.models.backend import Message, Reply, Request, Tokens, Turn, asks_for_schema, tokens_of
 from agentnb.models.faults import TransientError
 from agentnb.models.model import Model
@@ -93,14 +94,20 @@ def _history(model: Model, messages: list[Message], marked: int | None) -> Itera
             yield ai.ModelRequest(results)
             results = []
         if message["role"] == "user":
-            content = [message["content"], ai.CachePoint()] if at == marked else message["content"]
-            yield ai.ModelRequest([ai.UserPromptPart(content)])
+            yield ai.ModelRequest([ai.UserPromptPart(_content(message["content"], at == marked))])
         elif message["role"] == "assistant":
             yield (response := _response(model, message))
             pairs = zip(message.get("tool_calls") or (), response.tool_calls, strict=True)
             names |= {ours["id"]: (theirs.tool_name, theirs.tool_call_id) for ours, theirs in pairs}
     if results:
         yield ai.ModelRequest(results)
+
+
+def _content(content: str | list[Part], is_marked: bool) -> str | list[ai.UserContent]:
+    if isinstance(content, str):
+        return [content, ai.CachePoint()] if is_marked else content
+    parts = (each.get("text") or ai.BinaryContent.from_data_uri(data_url_in(each)) for each in content)
+    return [*parts, *[ai.CachePoint()] * is_marked]
 
 
 def _response(model: Model, message: Message) -> ai.ModelResponse:
