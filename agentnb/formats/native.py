@@ -82,7 +82,7 @@ def dump(workflow: Workflow, export: Export) -> dict[str, Any]:
             node: [export.encode(vars(pin), f"A pin of {node!r}") for pin in pins]
             for node, pins in workflow.pins.items()
         }
-    if any(map(_is_newer, workflow.nodes.values(), data["nodes"])) or export.has_newer_value:
+    if any(map(_is_newer, workflow.nodes.values(), data["nodes"])) or export.has_newer_model:
         data["format"] = NEWER_FORMAT
     export.folder = outer
     return data

@@ -138,7 +138,7 @@ class Model(Definition):
         """A field with a serializer is written even at its default, and an older install would refuse it."""
         fields = {name: part for name, part in dump(self).items() if part or name not in ("headers", "fallback")}
         if _NEWER_KEYS & fields.keys() or "?" in (self.base_url or ""):
-            Export.of(info).has_newer_value = True
+            Export.of(info).has_newer_model = True
         return fields
 
     @model_validator(mode="after")
