@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from agentnb.base.errors import GraphError
 from agentnb.formats.native import kind_named
 from agentnb.magic.completion_in_text import FIELD, fields
-from agentnb.magic.line import parse_line
+from agentnb.magic.line import DEFAULT_GRAPH, parse_line
 from agentnb.magic.options import DATA_OPTIONS, Option, flag_of
-from agentnb.magic.session import DEFAULT_GRAPH, Session
+from agentnb.magic.session import Session
 from agentnb.magic.vocabulary import CELL_OPTIONS, COMMANDS, node_options, own_kinds
 
 _TAKE_TABLES = {*DATA_OPTIONS, "examples"}

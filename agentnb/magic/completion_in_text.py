@@ -10,8 +10,8 @@ from typing import Any
 from agentnb.base import notebook
 from agentnb.base.errors import AgentnbError
 from agentnb.graph import Graph
-from agentnb.magic.line import Line, straightened
-from agentnb.magic.session import DEFAULT_GRAPH, Session
+from agentnb.magic.line import DEFAULT_GRAPH, Line, straightened
+from agentnb.magic.session import Session
 from agentnb.nodes.template import Template
 from agentnb.spec.node import ITEM
 from agentnb.spec.plan import Plan

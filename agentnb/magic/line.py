@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from agentnb.base.errors import GraphError, brief
 
+DEFAULT_GRAPH = "graph"
+"""The variable that a line without `--into` is about."""
+
 # Word processors and phones curl quotes, not always in pairs, and turn two hyphens into a dash.
 _DOUBLE, _SINGLE = '"“”„«»', "'‘’‚"
 QUOTED = "|".join(rf"[{marks}](?:\\[{marks}]|.)*?[{marks}]" for marks in (_DOUBLE, _SINGLE))

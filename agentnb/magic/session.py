@@ -12,6 +12,7 @@ from weakref import WeakSet
 from agentnb.base import notebook
 from agentnb.base.errors import AgentnbWarning, GraphError, Interrupted, a_kind, brief_warnings, suggest
 from agentnb.magic.front_end import Deletions
+from agentnb.magic.line import DEFAULT_GRAPH
 from agentnb.magic.statements import CELL_MAGIC, Head, statements
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from agentnb.graph import Graph
     from agentnb.magic.claims import Claims
     from agentnb.magic.parts import Place
-
-DEFAULT_GRAPH = "graph"
 
 
 class Session:

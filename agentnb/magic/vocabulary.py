@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from agentnb.base.errors import GraphError
 from agentnb.formats.native import kind_named
+from agentnb.magic.line import DEFAULT_GRAPH
 from agentnb.magic.options import Option, options_of
-from agentnb.magic.session import DEFAULT_GRAPH
 from agentnb.models.model import Model
 from agentnb.nodes import kinds
 from agentnb.spec.node import Node

@@ -22,7 +22,8 @@ class Page(HTMLParser):
         self.feed(shown._repr_html_().partition("</style>")[2])
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        if not dict(attributes).get("src", "").startswith("data:image/svg+xml"):  # Our own plot.
+            self.tags.add(tag)
         if tag == "tr":
             self.rows.append([])
 

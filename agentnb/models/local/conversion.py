@@ -13,9 +13,9 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from tqdm import tqdm
 
 from agentnb.base.errors import FatalError
+from agentnb.base.progress_line import chore
 from agentnb.values.codec import digest_text
 
 _VERSION = 1
@@ -103,9 +103,11 @@ class _Builder:
 
         embeddings = self._weights["model.embed_tokens.weight"]
         state = self._op("Cast", self._op("Gather", self._constant(embeddings), "tokens"), to=TensorProto.FLOAT)
-        for layer in tqdm(range(shape.layers), "Preparing the embedded model, once", unit="layer", leave=False):
-            state = self._op("Add", state, self._attention(state, layer, rotation))
-            state = self._op("Add", state, self._feed_forward(state, f"model.layers.{layer}"))
+        with chore("preparing the embedded model, once") as tell:
+            for layer in range(shape.layers):
+                tell(f"{layer / shape.layers:.0%}")
+                state = self._op("Add", state, self._attention(state, layer, rotation))
+                state = self._op("Add", state, self._feed_forward(state, f"model.layers.{layer}"))
         final = self._op("Gather", state, self._constant(np.array([-1], np.int64)), axis=1)
         logits = self._linear(self._norm(final, "model.norm"), self._weights.get("lm_head.weight", embeddings))
         graph.node.append(helper.make_node("Identity", [logits], ["logits"]))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 from typing import Any
 
 from agentnb.base.errors import FatalError, brief, require
+from agentnb.base.progress_line import chore
 
 _MOST_THREADS = 8
 
@@ -22,7 +24,7 @@ def require_all(*modules: str) -> None:
 def model_file(source: str, name: str) -> Path:
     """A file of a folder or of a Hugging Face repository. Once it is downloaded, no connection is made."""
     import httpx2
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     if (folder := Path(source).expanduser()).is_dir():
         if not (folder / name).is_file():
@@ -35,12 +37,29 @@ def model_file(source: str, name: str) -> Path:
         )
     try:
         cached = try_to_load_from_cache(source, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(source, name))
+        return Path(cached if isinstance(cached, str) else _download(source, name))
     except (OSError, ValueError, httpx2.HTTPError) as error:
         raise FatalError(
             f"Cannot download {name} of {source} from Hugging Face: {brief(error, 160)} "
             "Check the name and the connection, or copy the files to a folder and use the model 'local:<folder>'."
         ) from None
+
+
+def _download(source: str, name: str) -> str:
+    from huggingface_hub import hf_hub_download
+    from tqdm import tqdm
+
+    class Told(tqdm):  # type: ignore[type-arg]
+        """The library's own bars are widgets, which a saved notebook shows as errors."""
+
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"file": io.StringIO()})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            tell(f"{self.n / 1e6:,.0f}" + (f" of {self.total / 1e6:,.0f} MB" if self.total else " MB"))
+
+    with chore(f"downloading {source}, once") as tell:
+        return hf_hub_download(source, name, tqdm_class=Told)
 
 
 def open_session(path: Path) -> Any:
