@@ -10,7 +10,7 @@ from agentnb.engine.state.options import Options
 from agentnb.models.budget import Budget, Ledger, Spend
 from agentnb.models.model import checked_model
 from agentnb.progress import wait_with_progress
-from agentnb.spec.node import Container
+from agentnb.spec.node import Container, Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
 
@@ -28,6 +28,15 @@ def without_saving(plan: Plan) -> Workflow:
             changes[node.main] = without_saving(inner)
         nodes[name] = node.replace(**changes) if changes else node
     return replace(plan.workflow, nodes=nodes)
+
+
+def with_node(plan: Plan, path: str, node: Node) -> Workflow:
+    """The plan's workflow with `node` at `path`, however deep that is."""
+    name, _, rest = path.partition(".")
+    if rest:
+        outer = plan.nodes[name]
+        node = outer.replace(**{outer.main: with_node(plan.inner[name], rest, node)})
+    return replace(plan.workflow, nodes={**plan.nodes, name: node})
 
 
 def trial_options(node: str, sample: int | None, seed: int | None, model: Any, budget: Any) -> Options:

@@ -20,6 +20,7 @@ from agentnb.formats.native import kind_named
 from agentnb.pycode.code import Code, functions_in
 from agentnb.spec.node import Container, Node
 from agentnb.spec.plan import Plan
+from agentnb.spec.workflow import UNNAMED, Workflow
 from agentnb.tables.writing import write_text
 from agentnb.values.codec import digest_text
 
@@ -51,6 +52,12 @@ def write_notebook(plan: Plan, path: Path, outside: Mapping[str, Any] | None = N
         "nbformat_minor": 5,
     }
     write_text(json.dumps(notebook, indent=1, ensure_ascii=False) + "\n", file)
+
+
+def cell_of(node: Node, variable: str = "graph") -> str:
+    """The cell that puts `node` into the graph in `variable`. Raises `GraphError` if it cannot be written down."""
+    data = json.loads(exporting.to_json(Plan(Workflow(UNNAMED, nodes={node.name: node})), {}))
+    return list(_Writer(set()).cells(data, variable, None))[-1]
 
 
 def is_as_exported(text: str) -> bool:

@@ -1,0 +1,1 @@
+"""`graph.improve`: examples and a better prompt, searched for on `dev` and proved on `test`."""
