@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentnb.base import threads
+from agentnb.engine.attaching import with_files
 from agentnb.engine.llm.calls import Calls
 from agentnb.engine.llm.embeddings import embed
 from agentnb.engine.llm.packs import Room, Seat
@@ -134,6 +135,7 @@ class NodeContext(Execution):
     ) -> Answer:
         payer = self._host or self
         calls = payer.session.shared(Calls, partial(Calls, payer.session))
+        messages = await with_files(self, self.model_for(model), messages)
         parts = {"messages": messages} | ({"tools": tools} if tools else {}) | dict(settings or {})
         seat = Seat(packing, self.whole, self.whole.lanes if payer is self else None) if packing else None
         return await calls.chat(payer, self.model_for(model), parts, outputs, parse, seat)
