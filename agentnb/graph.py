@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from agentnb.engine.controller import Controller
     from agentnb.engine.rows.addresses import Position
     from agentnb.evaluation.consistency import Consistency
+    from agentnb.evaluation.improvement.result import Improvement
     from agentnb.evaluation.sweeping import Sweep
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -457,6 +458,25 @@ class Graph:
         from agentnb.evaluation.consistency import consistency
 
         return consistency(self.plan, node, inputs, _run_of, **options)
+
+    def improve(
+        self,
+        node: str,
+        inputs: Inputs = None,
+        expected: Any = None,
+        *,
+        budget: Budget | float,
+        teacher: Model | str | None = None,
+        only: Literal["examples", "prompt"] | None = None,
+    ) -> Improvement:
+        """Search examples and rewrites of the prompt on `dev`, and compare the best with the original on `test`.
+
+        The right answers are the node's labels, or `expected`. `teacher` writes the rewrites; by default the node's
+        own model. `budget` covers the comparison too. The graph stays as it is: to adopt the result, add its `.node`.
+        """
+        from agentnb.evaluation.improvement.search import improve
+
+        return improve(self, node, inputs, expected, budget, teacher, only)
 
     def pin(
         self, node: str, value: Any, row: Position = None, *, index: Any = None, run: Run[Graph] | None = None
