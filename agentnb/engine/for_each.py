@@ -26,7 +26,7 @@ from agentnb.models.pacing import Pace
 from agentnb.record.events import Call, Event, Kept, PutRow
 from agentnb.record.results import PENDING, SETTLED, Lost, NodeStatus, Result
 from agentnb.record.rows import Rows
-from agentnb.spec.node import ITEM
+from agentnb.spec.node import ITEM, Node
 from agentnb.spec.pins import Pins
 from agentnb.spec.source import Source
 from agentnb.values.identity import content_of
@@ -60,7 +60,9 @@ class Mapping:
         offline = options.stand_in and options.model_of(context.scope.plan, self._node)
         self._pace = Pace(per_minute) if per_minute and not offline else None
         self._doom = ""
-        self._work = self._row_value if self._node.when or self._node.saves_each_row else value
+        maker = None if self._node.join == "any" else layout.maker_of(context.scope, self._node)
+        self._gap_in = maker.gap_in if maker and type(maker).gap_in is not Node.gap_in else None
+        self._work = self._row_value if self._node.when or self._node.saves_each_row or self._gap_in else value
         self._contents: Sequence[int] = ()
         """The hash of each row's content, if laying them out has made that already."""
         self._put_off: deque[int] = deque()
@@ -276,6 +278,8 @@ class Mapping:
 
     async def _row_value(self, context: NodeContext) -> Any:
         node = self._node
+        if self._gap_in and (gap := self._gap_in(context.values[ITEM])):
+            raise Skipped(gap)
         if node.when and node.when_is_for_rows and not holds(node.when, context.values):
             raise Skipped(f"its condition is false: {node.when}")
         value = await self._value(context)

@@ -125,6 +125,8 @@ class Projection:
             offered = _times(self._values[prefix + source.name], min(runs / source_runs, 1))
         seen = _outcomes(now.rows)
         seen["declined"] += sum("was rejected" in result.reason for result in now.rows)
+        if not source:  # No count above has left these gaps out.
+            seen["declined"] = sum(result.status is NodeStatus.SKIPPED for result in now.rows)
         ahead = self._ahead(offered, seen, path if node.when_is_for_rows else None, lambda trace: trace.rows)
         self._values[path] = seen["begun"] + ahead
 
@@ -176,7 +178,14 @@ class Projection:
             calls = max(calls - self._tally.at_tools[path], 0)
         asks_once = node.asks_once(plan.workflow) and not looped
         past = next((trace.calls for trace in self._history(path) if trace.calls), []) if calls else []
-        if not asks_once:
+        told = [left for each in now.executions(node) if (left := each.detail("calls_left"))]
+        if told and not looped:  # The node has counted its own.
+            calls = _times(calls, fmean(told))
+        elif not asks_once and node.takes_a_sample and not node.for_each:  # They grow with what it is given.
+            sample = self._view.options.sample
+            alike = (each.calls for each in self._history(path) if each.record.options.get("sample") == sample)
+            calls = _times(calls, next(map(len, filter(None, alike)), nan))
+        elif not asks_once:
             calls = _times(calls, len(past) / len({call.address.rows for call in past}) if past else nan)
         calls = max(calls, len(unpaid))
         if calls == 0:
