@@ -47,6 +47,8 @@ def to_json(plan: Plan, outside: Mapping[str, Any], folder: Path | None = None, 
     data = native.dump(workflow, export)
     if export.missing:
         raise GraphError(*(f"{each}." for each in export.missing))
+    if '{"$": "file"' in json.dumps(data):  # The first format has no such value.
+        data["format"] = native.NEWER_FORMAT
     header = {key: data.pop(key) for key in ("format", "name", "goal")}
     variables = workflow.variables
     if needed := [n for n, each in plan.inputs.items() if each.required_by and variables.get(n, Variable()).required]:

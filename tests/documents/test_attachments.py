@@ -106,9 +106,10 @@ def test_every_kind_that_prompts_attaches_and_so_do_examples(server):
     shown = [data_in(each["content"][1])[1] for each in server.requests[0]["messages"] if each["role"] == "user"]
     assert shown == [blue.read_bytes(), red.read_bytes()]
     server.requests.clear()
+    server.replies({"next": "one", "instruction": "Look."}, "red", {"next": "done", "instruction": ""})
     team = Team(name="team", prompt="Look: {{ file }}", agents=[Agent(name="one")])
     Graph().add(team).run({"file": red})
-    assert all(data_in(prompt[1])[1] == red.read_bytes() for prompt in server.prompts) and server.prompts
+    assert [data_in(prompt[1])[1] for prompt in server.prompts] == [red.read_bytes()] * 3
 
 
 def test_a_row_with_an_attachment_is_not_packed(server):
