@@ -74,7 +74,7 @@ def warn(message: str) -> None:
     if keep := warning_to.get():
         return keep(message)
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "agentnb":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("agentnb", "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, AgentnbWarning, stacklevel=level)
 

@@ -46,6 +46,7 @@ class Claims:
         self._variables = variables
         self._by_cell: dict[str, dict[Head, Claim]] = {}
         self._of_no_cell: list[Claim] = []
+        self._taken_out: set[tuple[object, Place]] = set()
         self._former: dict[tuple[object, str], _Former] = {}
 
     def add(self, cell: str, head: Head, new: Claim) -> None:
@@ -95,6 +96,10 @@ class Claims:
             self._by_cell[cell] = {head: claim for head, claim in claims.items() if claim.graph is not graph}
         self._former = {key: each for key, each in self._former.items() if key[0] != graph.workflow.identity}
 
+    def took_out(self, graph: Graph, place: Place) -> bool:
+        """Whether the place is empty because its statement went, so that to remove it by hand as well is no error."""
+        return (graph.workflow.identity, place) in self._taken_out and part_at(graph.workflow, place) is None
+
     def former(self, identity: object, name: str) -> str:
         """What became of the node that wrote `name`. Nothing, once the variable of that name has been assigned."""
         if (found := self._former.get((identity, name))) and self._variables.get(name) is not found.namesake:
@@ -140,6 +145,7 @@ class Claims:
             self._note_former(graph, graph.nodes[name].writes, f"the node {name!r} was removed, as {why}")
             parts["pins", name] = None  # They come back from the store with the node.
         graph.workflow = with_parts(graph.workflow, parts)
+        self._taken_out |= {(graph.workflow.identity, place) for place in gone}
         # A graph that the notebook has let go, as by `graph = Graph()`, is of no interest.
         for place in gone if any(each is graph for each in self._variables.values()) else ():
             print(f"Removed {described(place)}: {why}.{advice}")

@@ -12,6 +12,7 @@ from agentnb.graph import Graph
 from agentnb.magic.cell import declare, warn_of_cycle
 from agentnb.magic.line import Line, Value, parse_line
 from agentnb.magic.options import flag_of, read_options, resolved
+from agentnb.magic.parts import Place
 from agentnb.magic.run_options import run_arguments
 from agentnb.magic.session import Session, warn_again
 from agentnb.magic.statements import Head, head_of
@@ -73,7 +74,8 @@ class _Call:
 
     def disconnect(self) -> None:
         source, target = self._ends()
-        self._graph.disconnect(source, target)
+        if not self._went_with_its_cell(("edges", (source, target))):
+            self._graph.disconnect(source, target)
         show(self._graph, static=True, focus=target if target in self._graph.nodes else None)
 
     def set(self) -> None:
@@ -119,7 +121,8 @@ class _Call:
             raise self._misused()
         with self.session.editing(self.variable):
             for name in names:
-                graph.remove(name)
+                if not self._went_with_its_cell(("nodes", name)):
+                    graph.remove(name)
         show(graph, static=True)
 
     def reset(self) -> None:
@@ -136,6 +139,9 @@ class _Call:
     @property
     def _graph(self) -> Graph:
         return self.session.graph(self.variable)
+
+    def _went_with_its_cell(self, place: Place) -> bool:
+        return bool(self.session.claims and self.session.claims.took_out(self._graph, place))
 
     def _resolved(self, data: Any) -> Any:
         return resolved(data, self.session.variable)

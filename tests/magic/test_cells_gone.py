@@ -99,6 +99,12 @@ def test_an_edge_follows_a_renamed_line_and_still_goes_with_its_own(notebook, se
     assert (notebook.names, notebook.graph.edges) == (["b", "kept"], [])
 
 
+def test_to_remove_by_hand_what_has_just_gone_is_no_error(notebook, send):
+    send(ASK, "1"), send(KEPT, "2"), send("%workflow connect ask kept", "3")
+    send("%workflow disconnect ask kept\n%workflow remove ask", "3", deleted=["1"])
+    assert (notebook.names, notebook.graph.edges) == (["kept"], [])
+
+
 def test_running_all_again_on_a_new_graph_says_nothing(notebook, send):
     for _ in range(2):
         send("import agentnb; graph = agentnb.Graph()", "0"), send(ASK, "1")
@@ -134,8 +140,9 @@ def test_a_node_whose_cell_is_not_in_the_saved_notebook_is_marked_and_warned_of(
     send("graph.display()")
     assert 'doubtful" data-node="ask"' in (svg := notebook.shown("image/svg+xml")[0])
     assert 'doubtful" data-node="kept"' not in svg
-    with pytest.warns(AgentnbWarning, match="'ask' is still in the graph, though its cell was changed or deleted"):
-        send("graph.validate()")
+    with pytest.warns(AgentnbWarning, match="'ask' is still in the graph, though its cell was changed or deleted") as told:
+        send("graph.run()")
+    assert "ipython-input" in told[0].filename
     send(ASK), send("graph.display()")
     assert 'doubtful" data-node' not in notebook.shown("image/svg+xml")[0]
 
