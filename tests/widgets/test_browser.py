@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from tests.support.lab import lab  # noqa: F401
 from tests.support.machine import until
 from tests.support.server import Status
+from tests.support.services import MailServer
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +40,27 @@ def stall(name):
 
 debugger._canvas.on_msg(lambda *_: stall("canvas"))
 debugger._inspector.pane.grid.on_msg(lambda *_: stall("grid"))
+"""
+MAILING = """
+from agentnb import Agent, Tool
+
+people = pd.DataFrame({{"name": [f"p{{n:03}}" for n in range(500)]}}, index=range(1000, 1000 - 500, -1))
+people["team"] = [["north", "south"][n % 2] for n in range(500)]
+letter = {{"to": "kim@example.org", "subject": "{{{{ item.name }}}}", "body": "{{{{ item.sure }}}}"}}
+graph.remove("report").remove("triage").add(
+    Agent("mailer").install("email", **{settings!r}),
+    Python(name="tickets", function=lambda: people),
+    Approval(name="sure", for_each="tickets", question="Send this?", text="Dear {{{{ item.name }}}}"),
+    Tool(name="sent", for_each="sure", tool="email.send", arguments=letter),
+);
+"""
+LETTERS = """
+table = pd.DataFrame({"text": ["one", "two", "three", "four"]}, index=[9, 8, 7, 6])
+inner = Graph().add(LLM(name="draft", prompt="Hi {{ item.text }}"), LLM(name="end", prompt="End {{ draft }}"))
+graph.remove("report").remove("triage").add(
+    Python(name="tickets", function=lambda: table),
+    Subgraph(name="each", graph=inner, for_each="tickets"),
+);
 """
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="window.pwned = 1">'
 
@@ -106,6 +128,18 @@ class Screen:
 def screen(notebook, server, tmp_path):
     yield Screen(notebook, server, tmp_path)
     assert notebook.refused == []
+
+
+@pytest.fixture
+def mail():
+    with MailServer() as server:
+        yield server
+
+
+def mailed(mail):
+    bodies = {each["Subject"]: each.get_content().strip() for each in mail.messages}
+    assert len(bodies) == len(mail.messages)
+    return bodies
 
 
 def test_the_picture_follows_a_blocking_run_and_is_saved_as_a_snapshot(screen, notebook):
@@ -214,21 +248,107 @@ def test_retry_failed_rows(screen):
     assert screen.server.prompts == ["one", "two", "three", "four", "three"]
 
 
-def test_approve_rows_in_a_table(screen):
-    screen.open("graph.add(Approval(name='checked', for_each='triage', question='Send {{ item.text }}?'));")
+def test_what_is_typed_and_approved_at_the_desk_is_what_is_mailed(screen, mail):
+    screen.open(MAILING.format(settings=mail.settings), "debugger = graph.run().debug(); debugger")
+    press, write = screen.notebook.page.keyboard.press, screen.notebook.page.keyboard.type
+    text, summary = screen.cell.get_by_label("Text", exact=True), screen.cell.locator(".summary")
+    heading, filter = screen.cell.locator(".card .facts"), screen.cell.locator(".agentnb-desk").get_by_label("Filter")
+    expect(heading).to_contain_text("sure · row 0 (index 1000) · waiting")
+    expect(screen.cell.locator(".card dd")).to_have_text(["p000", "north"])
+
+    # Typed text outlasts a click, a page, a sort, a filter, another tab and another node.
+    text.fill("Edited 0")
+    screen.value("p001").click()
+    text.fill("Edited 1")
+    screen.button("Last page").click()
+    expect(text).to_have_value("Dear p490")
+    screen.button("team").click()
+    filter.fill("p00")
+    expect(screen.cell.locator(".agentnb-desk .range")).to_have_text("10 rows, filtered from 500")
+    screen.button("Inputs").click()
+    screen.select("tickets")
+    screen.select("sure")
+    screen.button("Approve").first.click()
+    screen.cell.get_by_role("row", name="p000").get_by_role("button", name="Approve").click()
+    expect(summary).to_contain_text("499 waiting · 1 approved")
+
+    screen.value("p002").click()
+    press("a")
+    expect(heading).to_contain_text("row 4 ")  # Sorted by team.
+    press("r")
+    press("e")
+    press("Control+a")
+    write("a ruder text")
+    press("Control+Enter")
+    expect(summary).to_contain_text("496 waiting · 3 approved · 1 rejected")
+    # A verdict is for the text as it was, so typing takes it back.
+    screen.value("p002").click()
+    text.fill("Edited 2")
+    expect(summary).to_contain_text("497 waiting · 2 approved")
+    screen.value("p004").click()
+    press("u")
+    screen.button("Approve all 8").click()
+    expect(summary).to_contain_text("490 waiting · 10 approved · 0 rejected")
+    screen.value("p009").click()
+    press("r")
+
+    filter.fill("")
+    screen.cell.get_by_label("Reason for these").fill("Not today")
+    screen.button("Reject all 490").click()
+    assert mail.messages == []
     screen.button("Run").click()
-    screen.rests("paused", checked="waiting")
-    screen.cell.get_by_role("row", name="Send two?").get_by_role("button", name="Reject").click()
-    expect(screen.column(1)).to_have_text(["Send one?", "Send three?", "Send four?"])
-    screen.value("Send four?").click()
-    screen.cell.get_by_label("Text", exact=True).fill("Send 4")
-    screen.cell.locator(".line").get_by_role("button", name="Approve", exact=True).last.click()
-    expect(screen.column(1)).to_have_text(["Send one?", "Send three?"])
-    screen.button("Approve all").click()
+    screen.rests("completed", sent="completed")
+    edits = {0: "Edited 0", 1: "Edited 1", 2: "Edited 2", 6: "a ruder text"}
+    assert mailed(mail) == {f"p{n:03}": edits.get(n, f"Dear p{n:03}") for n in range(9)}
+    assert screen.run("['sure'].reason.dropna().tolist()") == ["Not today"] * 490
+    expect(screen.cell.get_by_role("log")).to_contain_text('{"approved": True, "text": "a ruder text"}, row=6)')
+
+
+def test_keys_at_the_desk_answer_only_rows_that_were_seen_while_the_kernel_is_behind(screen, mail, tmp_path):
+    more = MAILING.format(settings=mail.settings).replace("500", "13")
+    screen.open(more, "debugger = graph.run().debug(); debugger")
+    keyboard, heading = screen.notebook.page.keyboard, screen.cell.locator(".card .facts")
+    screen.value("p000").click()
+    screen.notebook.run(OTHER, STALLING.format(folder=str(tmp_path)).replace(".grid.", "._own.children[0]."))
+    screen.cell.locator(".agentnb-desk").get_by_role("grid").focus()
+    keyboard.type("are!")
+    keyboard.press("Control+Enter")
+    keyboard.type("rrrrrra" + "rrr")  # The last three are for a page that has not come.
+    (tmp_path / "grid").touch()
+    expect(heading).to_contain_text("row 10 (index 990) · waiting")
+    keyboard.type("rra")
     screen.button("Run").click()
-    screen.rests("completed", checked="completed")
-    assert screen.run("['checked']['approved'].tolist()") == [True, False, True, True]
-    assert screen.run("['checked']['checked_text'].dropna().tolist()") == ["Send 4"]
+    screen.rests("completed", sent="completed")
+    assert mailed(mail) == {"p000": "Dear p000", "p002": "Dear p002!", "p009": "Dear p009", "p012": "Dear p012"}
+
+
+def test_each_stop_shows_the_prompt_that_is_then_sent_and_the_lines_do_it_again(screen):
+    screen.server.script = lambda request: request.prompt
+    screen.open(LETTERS)
+    notice, prompt = screen.cell.locator(".notices"), screen.cell.locator(".turn pre")
+    screen.button("Step").click()
+    screen.shows(tickets="completed")
+    screen.button("Step in").click()
+    expect(notice).to_have_text("Next is 'each.draft', row 0 (index 9).")
+    screen.select("each.end")
+    screen.button("Breakpoint").click()
+    for row, text in enumerate(["one", "two"]):
+        screen.button("Run").click()
+        expect(notice).to_have_text(f"At the breakpoint before 'each.end', row {row} (index {9 - row}).")
+        expect(prompt).to_have_text(f"End Hi {text}")
+        assert f"End Hi {text}" not in screen.server.prompts
+    screen.button("Step").click()
+    expect(notice).to_contain_text("Next is 'each.")
+    assert screen.server.prompts[-1] == "End Hi two"
+    screen.button("Step out").click()
+    screen.rests("completed", each="completed")
+
+    lines, sent = screen.cell.get_by_role("log").inner_text(), sorted(screen.server.prompts)
+    screen.server.requests.clear()
+    screen.notebook.run(SHOW, "debugger = graph.debug(cache=False); debugger")
+    screen.notebook.run(OTHER, lines + ";")
+    screen.rests("completed", each="completed")
+    assert sorted(screen.server.prompts) == sent and len(sent) == 8
 
 
 def test_stop_during_a_step_and_restart(screen):

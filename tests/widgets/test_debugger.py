@@ -15,6 +15,7 @@ from agentnb.record.events import Put
 from agentnb.record.results import Address
 from agentnb.store.journal import Journal
 from agentnb.views import conversation
+from tests.support import packs
 from tests.support.machine import until
 from tests.support.notebook import Notebook
 from tests.support.screen import debug  # noqa: F401
@@ -549,3 +550,26 @@ def test_a_replay_is_restarted_as_a_replay(debug, server):
     assert len(server.requests) == 3
     with pytest.raises(GraphError, match="a new one would be real"):
         graph.open_run(first.id).debug(static=True).restart()
+
+
+def test_a_packed_row_shows_its_own_prompt_and_its_share(debug, server):
+    graph = triage(server)
+    server.script = packs.answering(lambda text: {"topic": "other", "stars": len(text)})
+    screen = debug(graph.add(graph.nodes["triage"].replace(rows_per_call=3)).run())
+    screen.open("triage", "Calls")
+    assert (screen.column("packed"), len(server.requests)) == (["3"] * 3, 1)
+    screen.pick(1)
+    screen.shows("its share of a request for 3 rows")
+    screen.open("triage", "Prompt")
+    screen.shows("sent for row 1. It went as one of 3 rows in a request", "About y")
+
+
+def test_a_date_is_edited_and_pinned(debug, server):
+    server.script = lambda request: {"day": "2025-01-02", "lines": [{"name": "tea", "due": "2025-02-03"}]}
+    graph = Graph().add(LLM(name="n", prompt="When?", outputs="day: date, lines: list[{name: str, due: date}]"))
+    screen = debug(graph.run())
+    screen.press("Edit")
+    screen.type("day", "2025-03-04")
+    screen.press("Save and pin")
+    until(lambda: str(screen.run["n"]["day"]) == "2025-03-04")
+    assert graph.run()["n"] == screen.run["n"] and len(server.requests) == 1

@@ -107,7 +107,7 @@ def _row_name(table: Any, position: int) -> str:
 
 
 def _value(selection: Selection, value: Any) -> Draft:
-    if not _is_json(value):
+    if not _is_json(value) and not getattr(selection.node, "shape", None):
         code = f"{selection.spelling}.set({selection.path!r}, value)"
         raise GraphError(f"A form cannot hold this {type(value).__name__}. Replace it in Python: {code}")
     schema = _schema(selection, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import math
 from collections.abc import Mapping
@@ -49,7 +50,8 @@ class Field:
         label["continuous_update"] = False
         if value is None and is_secret_name(self._name) and self._name != "key":
             return w.Password(**label)
-        shown = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        is_text = isinstance(value, str | datetime.date)
+        shown = "" if value is None else str(value) if is_text else json.dumps(value, ensure_ascii=False, default=str)
         if self._kind in ("integer", "number"):
             return w.Text(plain(shown), **label)
         return w.Textarea(plain(shown), rows=min(10, shown.count("\n") + 1 + len(shown) // 90), **label)

@@ -24,6 +24,13 @@ _NOT_SENT = {
     "reused": "its value was taken over from an earlier run",
     "shortcut": "the shortcut answered it",
 }
+_LEFT_OUT = {
+    "recall": "The recalled passages are added when it runs",
+    "nearest": "The nearest examples are added when it runs",
+    "rows_per_call": "Several rows go in one request",
+    "shortcut": "The shortcut may answer it instead",
+}
+"""By option, what a preview cannot show."""
 
 
 def _calls_a_model(selection: Selection) -> bool:
@@ -40,14 +47,16 @@ def _prompt(selection: Selection, pane: Pane) -> Content:
     address = None if selection.mark.state == STALE else selection.one_address()
     result = selection.result(address) if address else None
     if address and result and result.status is not NodeStatus.PENDING and (call := _first_call(selection, address)):
-        return Content(notice(f"What this node sent{which}.") + conversation.messages(call.messages))
+        line = f"What this node sent{which}."
+        line += f" It went as one of {call.packed} rows in a request, with their shared text once." * (call.packed > 1)
+        line += f" The shortcut, {call.model}, answered it." * (result.origin == "shortcut")
+        return Content(notice(line) + conversation.messages(call.messages))
     line = f"What this node will send{which}"
     if selection.mark.state == STALE:
         line = f"What this node sends{which}, as it is defined now, on the values that this run has"
     elif result and (why := _why_not_sent(result)):
         line = f"Nothing was sent{which}, since {why}. This is what would have been"
-    if selection.node.recalls_from:
-        line += ". The recalled passages are added when it runs"
+    line += "".join(f". {remark}" for option, remark in _LEFT_OUT.items() if getattr(selection.node, option, None))
     return Content(notice(f"{line}.") + _preview(selection))
 
 
@@ -82,6 +91,8 @@ def _calls(selection: Selection, pane: Pane) -> Content:
     columns = ["node"] * (listed[0].address.node != listed[-1].address.node)
     columns += ["row"] * any(call.address.rows for call in listed)
     columns += ["iteration"] * any(call.address.passes for call in listed)
+    columns += ["packed"] * bool(getattr(selection.node, "rows_per_call", None))
+    columns += ["model"] * bool(getattr(selection.node, "shortcut", None) or record.stood_in(selection.path))
     columns += ["reply", "input_tokens", "output_tokens", "cost", "seconds", "cached", "retries", "error"]
     code = f"{selection.code('calls')}[[{', '.join(map(literal, columns))}]]"
 

@@ -60,7 +60,7 @@ def _rows(selection: Selection, pane: Pane) -> Content:
     def tag(position: int) -> str:
         origin = result.origin if (result := selection.result(address := address_at(position))) else ""
         pinned = _is_pinned(selection, address) if selection.scene.is_edited else origin == "pinned"
-        return "pinned" if pinned else "edited" if origin == "set" else ""
+        return "pinned" if pinned else {"set": "edited", "shortcut": "shortcut"}.get(origin, "")
 
     def run_again(address: Address) -> None:
         selection.doing.rerun(path, row=selection.position(address))
