@@ -51,6 +51,7 @@ def notebook_inputs(plan: Plan) -> dict[str, Any]:
     names = (name for name, each in plan.inputs.items() if each.required_by and name != "item")
     # A file that is not trusted must not help itself to the notebook's variables.
     open_to = (name for name in names if not plan.workflow.untrusted.intersection(plan.inputs[name].readers))
+    open_to = (name for name in open_to if not validation.former_node(plan, name))
     return notebook.variables(name for name in open_to if name not in variables or variables[name].required)
 
 
