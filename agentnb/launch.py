@@ -294,7 +294,7 @@ def _outdated(plan: Plan, earlier: RunView, new: Record, options: Options) -> It
             yield address.node, outside.FILE_CHANGED
     if any(old.options.get(name) != getattr(options, name) for name in ("sample", "seed", "preview")):
         for path, holder, node in plan.walk():
-            if node.for_each or node.save_to or node.has_effects(holder.workflow):
+            if node.takes_a_sample or node.save_to or node.has_effects(holder.workflow):
                 yield path, outside.OTHER_ROWS
     yield from ((path, "an input has changed") for path in _readers_of_changed(plan, old.inputs, new.inputs))
     unsure = dict(outside.differences(old.outside, new.outside))

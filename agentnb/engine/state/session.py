@@ -78,9 +78,8 @@ class Session:
     def facts(self) -> RunFacts:
         record, options = self.record, self.options
         offline = options.stand_in is not None
-        return RunFacts(
-            record.id, record.graph, self.store.home, options.sample, options.preview, offline, options.draw
-        )
+        facts = record.id, record.graph, self.store.home, options.sample, options.preview, offline
+        return RunFacts(*facts, options.draw, options.seed)
 
     def shared(self, key: Hashable, make: Callable[[], T], *, past_pauses: bool = False) -> T:
         made = self.run.shared if past_pauses else self._shared
