@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
@@ -341,6 +341,24 @@ class Run(Generic[G]):
 
         unlabel(self, node, row, index)
         return self
+
+    def review(
+        self,
+        node: str,
+        order: Literal["random", "unsure", "changed"] = "random",
+        rows: int = 100,
+        *,
+        outputs: Iterable[str] | None = None,
+        static: bool | None = None,
+    ) -> Any:
+        """The widget for labelling by keyboard. Each answer is stored at once, and the same call goes on from there.
+
+        `rows` counts those that are labelled already. Only `"random"` rows give a score that holds for the table.
+        `outputs` asks for only some of the node's.
+        """
+        from agentnb.widgets.review import review
+
+        return review(self, node, order, rows, outputs, static)
 
     # Tables.
 

@@ -193,9 +193,7 @@ class Cases:
 
 def answered_by(node: Node, names: Iterable[str]) -> list[str]:
     """The outputs that can be right or wrong. How sure the model was of one is not among them."""
-    names = list(dict.fromkeys(names))
-    beside = {f"{name}_confidence" for name in names} if getattr(node, "confidence", None) else ()
-    return [name for name in names if name not in beside]
+    return [name for name in dict.fromkeys(names) if name not in node.confidences.values()]
 
 
 def _set_above(path: str) -> Result:

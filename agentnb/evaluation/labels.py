@@ -169,12 +169,6 @@ def as_written(value: Any) -> str:
     return "" if (value := _bare(value)) is None else for_files.text(value)
 
 
-def declared_labels(node: Node, output: str) -> list[Any]:
-    """The values that the node's `outputs` allow for `output`, or for its items."""
-    options = schemas_of(node, output)
-    return _listed(node, options) or _listed(node, [each["items"] for each in options if "items" in each])
-
-
 def in_any_order(value: Any) -> Any:
     """`value`, the same however its lists are ordered."""
     if isinstance(value := _bare(value), dict):

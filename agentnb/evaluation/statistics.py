@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 _Z = NormalDist().inv_cdf(0.975)
-_RARE = 10
+_RARE = 4
 
 
 def interval(share: float, count: int) -> tuple[float, float]:
@@ -68,8 +68,9 @@ def corrected_shares(
     estimate, gap = share * right + (1 - share) * missed, right - missed
 
     def bounds(hits: NDArray[Any], count: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-        # A sum of shares moves in finer steps than one, so the correction fades once hits and misses are not rare.
-        return safe_interval(hits, count, 0.5 * _RARE / np.maximum(np.minimum(hits, count - hits), _RARE))
+        # For a hit or two, 0.7 gives about the exact bound. A sum of shares moves in finer steps than one share, so
+        # the correction can fade once neither hits nor misses are rare.
+        return safe_interval(hits, count, 0.7 * _RARE / np.maximum(np.minimum(hits, count - hits), _RARE))
 
     def reach(side: int) -> NDArray[Any]:
         of_share = (gap * (bound - share) for bound in bounds(given, rows))

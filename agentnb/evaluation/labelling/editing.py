@@ -29,7 +29,7 @@ def label(run: Viewable, path: str, value: Any, row: Position, index: Any) -> No
         raise GraphError(f"{_place(path, row)} has no answer to confirm: it is {result.status}. Give the right value.")
     names = answered_by(node, node.output_names or own or (value if isinstance(value, dict) else [node.name]))
     outputs = outputs_at(view, path, names, as_tuple(row))
-    before = list(Index(stored.all(skipped=True)).matching(subject))
+    before = Index(stored.all(skipped=True)).matching(subject)
     right = {name: isolate(own[name]) for name in names if name in own}
     if value is not None:
         try:
@@ -44,7 +44,7 @@ def label(run: Viewable, path: str, value: Any, row: Position, index: Any) -> No
 def unlabel(run: Viewable, path: str, row: Position, index: Any) -> None:
     view, stored = run.view, Labelled.in_run(run, path)
     subject = subject_at(view, path, row := view.row(path, row, index))[0]
-    if not (found := list(Index(stored.all(skipped=True)).matching(subject))):
+    if not (found := Index(stored.all(skipped=True)).matching(subject)):
         raise GraphError(f"{_place(path, row)} has no label. graph.labels({path!r}) lists the rows that have.")
     stored.change(found, [])
 

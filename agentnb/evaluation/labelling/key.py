@@ -24,10 +24,10 @@ class AnswerKey:
         self.by_row: dict[int, Label] = {}
         """A label fits all equal rows, but is one person's one answer. It stands here only as often as it was drawn."""
         self.skipped: dict[int, Label] = {}
-        """The rows that were drawn and left without an answer."""
+        """The rows that a reviewer left without an answer."""
         self._met: set[int] = set()
         for row, subject in enumerate(self.subjects if self.labels else ()):
-            if not (found := list(index.matching(subject))):
+            if not (found := index.matching(subject)):
                 continue
             self._met.update(map(id, found))
             label = max(found, key=lambda each: bool(each.outputs))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentnb.evaluation.labels import as_written
 from agentnb.values.codec import digest_text
+from agentnb.values.files import File, facts_of
 from agentnb.values.identity import hash_of
 
 Part = Literal["dev", "test"]
@@ -57,7 +58,8 @@ class Label:
 
 
 def id_of(values: Mapping[str, Any]) -> str:
-    return digest_text(json.dumps(sorted((name, spelt(value)) for name, value in values.items())))
+    facts = ((name, facts_of(each) if isinstance(each, File) else spelt(each)) for name, each in values.items())
+    return digest_text(json.dumps(dict(facts), sort_keys=True))
 
 
 def part_of(values: Mapping[Any, Any]) -> Part:
@@ -74,23 +76,27 @@ class Index:
     """Labels, for look-up by row."""
 
     def __init__(self, labels: Iterable[Label]) -> None:
-        self._by_names: dict[tuple[str, ...], dict[tuple[str, ...], tuple[int, Label]]] = {}
+        self._by_names: dict[tuple[str, ...], dict[tuple[str, ...], list[tuple[int, Label]]]] = {}
         for age, label in enumerate(labels):
             names = tuple(sorted(held := label.held))
-            self._by_names.setdefault(names, {})[tuple(spelt(held[name]) for name in names)] = age, label
+            values = tuple(spelt(held[name]) for name in names)
+            self._by_names.setdefault(names, {}).setdefault(values, []).append((age, label))
 
-    def find(self, subject: Subject) -> Label | None:
-        """The newest label of a row, and an answer before a skip."""
-        return max(self.matching(subject), key=lambda label: bool(label.outputs), default=None)
-
-    def matching(self, subject: Subject) -> Iterator[Label]:
+    def matching(self, subject: Subject) -> list[Label]:
         """Newest first. Several can match if the node read other columns when they were made."""
-        found = (
-            labels.get(tuple(spelt(subject.columns[name]) for name in columns))
-            for names, labels in self._by_names.items()
-            if (columns := _now_called(names, subject)) is not None
-        )
-        return (label for _, label in sorted(filter(None, found), key=lambda each: -each[0]))
+        found = []
+        for names, labels in self._by_names.items():
+            if (columns := _now_called(names, subject)) is not None:
+                values = [subject.columns[name] for name in columns]
+                for age, label in labels.get(tuple(map(spelt, values)), ()):
+                    if not any(map(_are_other_files, (label.held[name] for name in names), values)):
+                        found.append((age, label))
+        return [label for _, label in sorted(found, key=lambda each: -each[0])]
+
+
+def _are_other_files(one: Any, other: Any) -> bool:
+    """A file is spelt as its path, which is all that a CSV file has of it. Its page and content count where known."""
+    return isinstance(one, File) and isinstance(other, File) and one != other
 
 
 def _now_called(names: Sequence[str], subject: Subject) -> Sequence[str] | None:

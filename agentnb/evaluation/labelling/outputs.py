@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from agentnb.base.errors import GraphError, NodeError, brief, suggest
 from agentnb.evaluation.cases import Cases
 from agentnb.evaluation.labelling.label import spelt
-from agentnb.evaluation.labels import as_written, declared_labels, parsed, schemas_of
+from agentnb.evaluation.labels import as_written, parsed, schemas_of
 from agentnb.spec.node import ITEM, Node
 from agentnb.templates.jinja import expression
 from agentnb.values.outputs import Outputs
@@ -24,6 +24,8 @@ _FROM_TEXT: dict[str, tuple[TypeAdapter[Any], str]] = {
     "integer": (TypeAdapter(int), "a whole number"),
     "number": (TypeAdapter(float), "a number"),
 }
+_TYPES: dict[type, str] = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_TYPES[type(None)] = "null"
 
 
 @dataclass
@@ -103,8 +105,7 @@ def outputs_of(node: Node, names: Sequence[str], values: Mapping[str, Any] | Non
         return {name: Output(name, [{"type": "string"}] * node.gives_text) for name in names}
     found = {}
     for name in names:
-        labels = defined.get(name) or dict.fromkeys(declared_labels(node, name), "")
-        choices = {} if all(isinstance(label, bool) for label in labels) else labels
+        choices = defined.get(name) or dict.fromkeys(shape.labels(name) if name in shape.fields else (), "")
         found[name] = Output(name, schemas_of(node, name), choices, shape.schema.get("$defs", {}))
     return found
 
@@ -116,18 +117,33 @@ def outputs_at(view: RunView, path: str, names: Sequence[str], row: tuple[int, .
 
 def outputs_in(cases: Cases) -> dict[str, Output]:
     """With the choices that any row of the run had."""
-    sources = (each for each in (getattr(cases.node, "choices", None) or {}).values() if isinstance(each, str))
-    differ = any(ITEM in expression(each).names for each in sources)
     found = outputs_of(cases.node, cases.output_names, None)
-    for case in [case for case in cases.each if case.completed][: None if differ else 1]:
+    for case in [case for case in cases.each if case.completed][: None if differ_by_row(cases.node) else 1]:
         for name, output in outputs_at(cases.view, cases.path, cases.output_names, case.rows).items():
             found[name].choices = found[name].choices | output.choices
     return found
 
 
+def differ_by_row(node: Node) -> bool:
+    """Whether each row has choices of its own."""
+    sources = (each for each in getattr(node, "choices", {}).values() if isinstance(each, str))
+    return any(ITEM in expression(each).names for each in sources)
+
+
+def typed_like(outputs: dict[str, Output], cases: Cases) -> dict[str, Output]:
+    """A function declares no types, so what is typed for it is read as the kind of value that it gave."""
+    for name, output in outputs.items():
+        if not output.schemas:
+            given = (cases.outputs(case).get(name) for case in cases.each if case.completed)
+            types = {_TYPES.get(type(twin(value)), "string") for value in given} or {"string"}
+            kept = types - {"integer"} if "number" in types else types
+            outputs[name] = Output(name, [{"type": each} for each in sorted(kept)])
+    return outputs
+
+
 def _definitions(node: Node, values: Mapping[str, Any]) -> dict[str, dict[Any, str]]:
     try:
-        return dict(node.definitions(values)) if hasattr(node, "definitions") else {}
+        return node.definitions(values)
     except (NodeError, GraphError, KeyError):  # They come from a node that has not run.
         return {}
 

@@ -31,7 +31,7 @@ class Sample:
         self.drawn = {row: label for row, label in usable.items() if label.draws and row not in self.examples}
         """Only these stand for the table."""
         self.picked = {row: label for row, label in usable.items() if not label.draws and row not in self.examples}
-        self.skipped = sum(part in (None, label.part) for label in self.key.skipped.values())
+        self.skipped = sum(part in (None, label.part) for label in self.key.skipped.values() if label.draws)
 
     def require(self, run: Viewable, remark: str = "") -> None:
         """Raise a `GraphError`, with every cause, if there is no figure to give. `remark` is about the picked rows."""

@@ -6,15 +6,18 @@ import contextlib
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from agentnb.base.errors import GraphError, StoreError
 from agentnb.evaluation.labelling.label import Label
 from agentnb.evaluation.stored_pins import owner_of
 from agentnb.spec.workflow import Workflow
-from agentnb.store.database import existing_store, open_store
+from agentnb.store import files
+from agentnb.store.database import default_home, existing_store, open_store
 from agentnb.store.right_answers import Owner, RightAnswers
 from agentnb.values.codec import Unstorable
+from agentnb.values.files import Content, File, facts_of, fixed
 from agentnb.views.run import HasRuns, Viewable
 
 _LABEL, _NOTE = "label", "label note"
@@ -43,13 +46,13 @@ class Labelled:
 
     def all(self, *, skipped: bool = False) -> list[Label]:
         """Oldest first. With `skipped`, also the drawn rows that have no answer."""
-        labels = (Label(**data) for data in self._read(_LABEL).values())
+        labels = map(_loaded, self._read(_LABEL).values())
         return [_renamed(label, _WHOLE, self._name) for label in labels if label.outputs or skipped]
 
     def change(self, dropped: Iterable[Label], added: Iterable[Label]) -> None:
         """All or nothing, and on disk when it returns."""
         kept = (label if self._has_outputs else _renamed(label, self._name, _WHOLE) for label in added)
-        changes = dict.fromkeys(label.id for label in dropped) | {label.id: vars(label) for label in kept}
+        changes = dict.fromkeys(label.id for label in dropped) | {label.id: _dumped(label) for label in kept}
         try:
             if changes:
                 RightAnswers(open_store(), _LABEL).write(self.owner, changes)
@@ -113,6 +116,19 @@ def _copy(moves: Iterable[tuple[Owner, Owner]]) -> None:
     if pairs := dict(moves):
         for kind in (_LABEL, _NOTE):
             RightAnswers(open_store(), kind).copy(pairs)
+
+
+def _dumped(label: Label) -> dict[str, Any]:
+    """A file is kept by its digest, since all labels are read together."""
+    held = {name: facts_of(each) for name, each in label.inputs.items() if isinstance(each, File)}
+    return vars(label) | {"inputs": label.inputs | dict.fromkeys(held), "files": held}
+
+
+def _loaded(data: dict[str, Any]) -> Label:
+    for name, (path, page, digest) in data.pop("files", {}).items():
+        places = [*files.kept(default_home(), digest).places, Path(path).expanduser().absolute()]
+        data["inputs"][name] = fixed(path, page, Content(digest, places))
+    return Label(**data)
 
 
 def _renamed(label: Label, old: str, new: str) -> Label:

@@ -67,7 +67,7 @@ def add_labels(graph: HasRuns, path: str, table: Any, overwrite: bool) -> None:
     dropped, added, disputes = list[Label](), list[Label](), list[str]()
     for new in theirs:
         subject = Subject(new.held, new.inputs, new.key)
-        before = list(index.matching(subject)) or ([] if new.key else [*filter(None, [by_key.get(new.id)])])
+        before = index.matching(subject) or ([] if new.key else [*filter(None, [by_key.get(new.id)])])
         known = {name: value for old in reversed(before) for name, value in old.outputs.items()}
         if disputed := [
             name for name in new.outputs if name in known and spelt(known[name]) != spelt(new.outputs[name])
@@ -76,7 +76,9 @@ def add_labels(graph: HasRuns, path: str, table: Any, overwrite: bool) -> None:
                 brief(repr(unwrapped({name: side[name] for name in disputed})), 60) for side in (known, new.outputs)
             )
             disputes.append("{}: ours {}, theirs {}".format(brief(new.held, 80), *sides))
-        subject = replace(subject, key=new.key or (before[0].key if before else {}))
+        if before:  # Ours has the values as the node met them, and not as a file spelt them.
+            own = {name: before[0].inputs.get(name, value) for name, value in new.inputs.items()}
+            subject = replace(subject, read=own, key=before[0].key or new.key)
         merged = succeeding([new, *before], subject, new.outputs if overwrite else known)
         if [merged.id] != [old.id for old in before] or _said(merged) != _said(before[0]):
             dropped += before
