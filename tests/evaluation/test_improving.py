@@ -173,6 +173,14 @@ def test_a_row_that_is_printed_whole_is_not_printed_with_its_answer(graph, serve
     assert_nothing_leaked(server)
 
 
+def test_a_row_that_the_prompt_cannot_print_is_no_example(graph, pupil):
+    pupil.needs = "examples"
+    gaps = TICKETS.assign(size=[None if n % 5 == 0 else n for n in range(40)])
+    graph.add(graph.nodes["triage"].replace(prompt="Sort {{ item.text }}, {{ item.size + 1 }}"))
+    better = graph.improve("triage", {"tickets": gaps}, GOLD, budget=PLENTY, only="examples")
+    assert all(each["size"] for each in better.node.examples) and "failed" in better.history["note"][0]
+
+
 # The budget, and going on.
 
 
@@ -223,6 +231,16 @@ def test_a_teacher_that_fails_is_asked_once_and_test_stays_unseen(graph, server,
     with pytest.raises(AgentnbError, match=r"stopped at the teacher.*wrong key"):
         improve(graph, only="prompt")
     assert len(taught(server)) == 1 and not any(text in json.dumps(server.requests) for text in TEST)
+
+
+def test_an_outage_is_not_scored_as_a_mistake(graph, server, pupil):
+    graph.model = server.model(max_retries=0)
+    server.script = lambda request: Status(500) if TEST[3] in request.prompt else pupil(request)
+    with pytest.raises(AgentnbError, match=r"stopped at the original on test\. .* answered 500"):
+        improve(graph, only="prompt")
+    server.script, paid = pupil, len(server.requests)
+    assert improve(graph, only="prompt").comparison.before.scores["failed"] == 0
+    assert len(server.requests) - paid == 1 + len(TEST)
 
 
 # The teacher's text.

@@ -33,6 +33,8 @@ _MOST_ROWS, _ENOUGH_ROWS, _PASSES = 150, 20, 5
 """Candidates are scored on as many rows as leave room for `_PASSES` of them."""
 _MARGIN = 1.1
 """On what is set aside for the final comparison, for longer rows and retries."""
+ONE_REWRITE = 1.3
+"""In passes over the rows: one to score it, and a little for the teacher and for those that fail early."""
 _ROWS = "rows__"
 _OF_ITS_PLACE = {*Node.model_fields} - {"name", "concurrency", "requests_per_minute", "retries", "timeout"}
 _OF_MANY_ROWS = {"rows_per_call", "shortcut", "agreement"}
@@ -157,7 +159,7 @@ class Bench:
                 candidate.outcomes[row] = Outcome(bool(score == 1), cases.outputs(case) or None, case.error)
             candidate.spend = candidate.spend.plus(spend)
             for call in (call for call in cases.calls() if call.messages):
-                request = {"messages": call.messages} | (call.settings or {})
+                request = {"messages": call.messages, **(call.settings or {})}
                 candidate.dearest = _most(
                     [candidate.dearest, self._purse.at_most(self.model, request)._replace(calls=0)]
                 )

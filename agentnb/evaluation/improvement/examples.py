@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import Any
 
-from agentnb.evaluation.improvement.task import Known, Record, Task, rows_in
+from agentnb.base.errors import NodeError
+from agentnb.evaluation.improvement.task import Known, Record, Task, item_of, rows_in
 from agentnb.evaluation.labelling.label import id_of
 from agentnb.nodes.llm import LLM
+from agentnb.spec import tags
 from agentnb.spec.node import ITEM
 from agentnb.views.wording import count
 
@@ -26,8 +28,16 @@ class Pool:
         self._records = {
             row: self._record(row, {name: answer[name] for name in names})
             for row, answer in answers
-            if answer.keys() >= set(names)
+            if answer.keys() >= set(names) and self._can_be_asked(row)
         }
+
+    def _can_be_asked(self, row: Known) -> bool:
+        """One example with a gap where the prompt needs a value would fail every row."""
+        try:
+            tags.prompt(self._task.node.prompt, self._task.values | {ITEM: item_of(row.inputs)})
+        except NodeError:
+            return False
+        return True
 
     def _record(self, row: Known, outputs: Record) -> Record:
         # Beside the row's own columns, the answer would be printed with them, or take the place of one.

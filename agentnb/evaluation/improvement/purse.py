@@ -53,7 +53,7 @@ class Purse:
 
     def ledger(self, set_aside: Spend) -> Ledger:
         spent = Spend(*self.paid.charged).plus(set_aside)
-        return Ledger(self.budget, spent, "What was paid for is kept: call improve again")
+        return Ledger(self.budget, spent, "What was paid for is kept: call improve with a larger one")
 
     def at_most(self, model: Model, request: Request) -> Spend:
         """What the engine wants to see left before it sends `request`."""

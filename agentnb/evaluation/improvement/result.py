@@ -13,7 +13,7 @@ from agentnb.base.markup import tag
 from agentnb.base.secrets import redact
 from agentnb.evaluation import reports
 from agentnb.evaluation.comparing import Comparison
-from agentnb.evaluation.improvement.bench import Bench, Candidate
+from agentnb.evaluation.improvement.bench import ONE_REWRITE, Bench, Candidate
 from agentnb.formats.cells import cell_of
 from agentnb.nodes.llm import LLM
 from agentnb.record.calls import Totals
@@ -33,7 +33,7 @@ class Improvement:
     `history` has a row for each candidate. `calls` and `spent` are what it paid, beside the replies it `reused`.
     """
 
-    def __init__(self, bench: Bench, comparison: Comparison, paid: Totals, looks: int | None, variable: str) -> None:
+    def __init__(self, bench: Bench, comparison: Comparison, paid: Totals, looks: int, variable: str) -> None:
         best = bench.best
         self.node: LLM = best.node
         self.comparison = comparison
@@ -184,12 +184,12 @@ def _row(bench: Bench, candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def _notes(bench: Bench, looks: int | None) -> Iterator[str]:
+def _notes(bench: Bench, looks: int) -> Iterator[str]:
     if bench.is_perfect:
         yield "The search ended with no mistake left on dev to learn from."
-    elif not bench.has_room_for(1.3):
+    elif not bench.has_room_for(ONE_REWRITE):
         yield "The search ended when its budget was spent. A larger one goes on from here, and reuses these replies."
-    if looks and looks > 1:
+    if looks > 1:
         yield f"test has been looked at {looks:,} times. Choosing among its scores flatters the one that you keep."
 
 

@@ -6,7 +6,8 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gepa
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch, ProposalFn
 
 from agentnb.base.errors import AgentnbError, listing
 from agentnb.evaluation import reports
@@ -38,7 +39,7 @@ copy the rows. {keep}Reply with the new prompt alone, between two lines of ```."
 def rewrite(bench: Bench, teacher: Model) -> None:
     """Put rewrites of the best candidate's prompt on the bench, until the budget or the gains run out."""
     adapter = _Adapter(bench, teacher)
-    gepa.optimize(
+    optimize(
         {"prompt": adapter.prompt.text},
         bench.rows,
         adapter=adapter,
@@ -55,7 +56,7 @@ def rewrite(bench: Bench, teacher: Model) -> None:
 class _Adapter:
     """All that GEPA asks of a system. Its candidates are the teacher's own texts, which only `Prompt` makes code of."""
 
-    propose_new_texts = None
+    propose_new_texts: ProposalFn | None = None
 
     def __init__(self, bench: Bench, teacher: Model) -> None:
         self._bench, self._teacher, self._start = bench, teacher, bench.best
@@ -110,7 +111,7 @@ class _Adapter:
             except AgentnbError as error:
                 self.error = error
         scores = [float(each.is_right) for each in outcomes]
-        return gepa.EvaluationBatch(outcomes, scores, list(zip(batch, outcomes, strict=True)))
+        return EvaluationBatch(outcomes, scores, list(zip(batch, outcomes, strict=True)))
 
     def _candidate(self, text: str) -> Candidate:
         node, change = self._start.node, f"rewrite {len(self._candidates)}"

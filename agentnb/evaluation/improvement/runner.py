@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,8 +23,11 @@ from agentnb.store.database import open_store
 from agentnb.views.run import RunView
 from agentnb.views.wording import count, dollars
 
+_KEPT = "What was paid for is kept: call improve again to go on."
 _QUIET_SECONDS = 1.0
 _WATCHED_SECONDS, _LOGGED_SECONDS = 0.25, 5.0
+_IN_TRANSIT = re.compile(r"\(tried \d+ times?\)")
+"""Such a failure is the server's. Scored as a mistake, it would decide which prompt wins."""
 
 
 class Runner:
@@ -33,6 +37,7 @@ class Runner:
         self.purse = Purse(budget)
         self.standing = ""
         """How the search stands, for the line."""
+        self._trial: Controller | None = None
         self._options = Options(budget=budget, preview=True)
         self._line: Any = tqdm(
             desc=f"improve {path}",
@@ -46,9 +51,13 @@ class Runner:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._trial and not self._trial.idle.is_set():
+            self._trial.stop()
         self._show("")
         self._line.close()
+        if isinstance(error, KeyboardInterrupt):
+            raise Interrupted(_KEPT) from None
 
     def prepare(self, plan: Plan, path: str, inputs: Mapping[str, Any]) -> RunView:
         """Run what leads to the node. Its pins hold there, since the labels were given with them in place."""
@@ -65,23 +74,23 @@ class Runner:
         spend = self.purse.charge(view.record)
         if view.record.reason.startswith("The budget"):
             raise OutOfBudget(view.record.reason)
-        if view.record.status is not RunStatus.COMPLETED:
-            raise NodeError(f"improve stopped at {doing}, and what it paid for is kept. {_why(view)}")
+        outage = next((each.reason for _, each in view.results() if _IN_TRANSIT.search(each.reason)), "")
+        if outage or view.record.status is not RunStatus.COMPLETED:
+            raise NodeError(f"improve stopped at {doing}. {outage or _why(view)} {_KEPT}")
         return view, spend
 
     def _finished(
         self, plan: Plan, path: str, inputs: Mapping[str, Any], options: Options, doing: str, set_aside: Spend
     ) -> RunView:
         options.targets, options.ledger = [path], self.purse.ledger(set_aside)
-        trial = launch.launch(plan, inputs, options, store=open_store())
-        try:
-            while not trial.wait(_WATCHED_SECONDS):
-                rows = RunView(trial).counts(path)
-                done = rows and rows[NodeStatus.COMPLETED] + rows[NodeStatus.FAILED]
-                self._show(doing + (f": {done}/{rows.total()} rows" if rows else ""), trial)
-        except KeyboardInterrupt:
-            trial.stop()
-            raise Interrupted("What was paid for is kept: call improve again to go on.") from None
+        # Paused at first, so that no interrupt leaves one running that cannot be stopped.
+        trial = self._trial = launch.launch(plan, inputs, options, store=open_store(), paused=True)
+        with trial.holding():
+            trial.start()
+        while not trial.wait(_WATCHED_SECONDS):
+            rows = RunView(trial).counts(path)
+            done = rows and rows[NodeStatus.COMPLETED] + rows[NodeStatus.FAILED]
+            self._show(doing + (f": {done}/{rows.total()} rows" if rows else ""), trial)
         self._show(doing, trial)
         return RunView(trial)
 

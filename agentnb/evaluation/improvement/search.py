@@ -8,7 +8,7 @@ from typing import Any
 
 from agentnb.base import notebook
 from agentnb.base.errors import FatalError, GraphError, require
-from agentnb.evaluation.improvement.bench import Bench
+from agentnb.evaluation.improvement.bench import ONE_REWRITE, Bench
 from agentnb.evaluation.improvement.purse import OutOfBudget
 from agentnb.evaluation.improvement.result import Improvement
 from agentnb.evaluation.improvement.runner import Runner
@@ -55,22 +55,20 @@ def improve(
     with Runner(path, limit) as runner:
         task = Task(graph, path, inputs, expected, labels, runner)
         bench = Bench(task, runner)
-        if labels:  # `expected` may well hold the same answers, and its rows fall into the same parts.
-            labelled.note_improved()
+        labelled.note_improved()  # With `expected` too, since its rows fall into the same parts as their labels would.
         if only != "prompt":
-            _try_examples(bench, leaving=0 if only else 1.3)
+            _try_examples(bench, leaving=0 if only else ONE_REWRITE)
         if only != "examples":
             from agentnb.evaluation.improvement.rewriting import rewrite
 
             rewrite(bench, named or _as_teacher(bench.model))
         comparison = bench.compare()
     warn_of(task.doubts)
-    looks = labelled.note_look() if labels else None
-    return Improvement(bench, comparison, runner.purse.paid, looks, _variable_of(graph))
+    return Improvement(bench, comparison, runner.purse.paid, labelled.note_look(), _variable_of(graph))
 
 
 def _try_examples(bench: Bench, leaving: float) -> None:
-    """The first is always tried. The others leave room to score so many rewrites."""
+    """The first is always tried. The others leave room for so many passes over the rows."""
     for number, (change, node) in enumerate(bench.pool.variants()):
         if bench.is_perfect or (number and not bench.has_room_for(1 + leaving)):
             return

@@ -106,7 +106,7 @@ class Task:
     def _expected(self, view: RunView, expected: Any) -> Iterator[Known]:
         cases = Cases(view, self.path)
         answers, columns = right_answers(cases, expected), Scoring(expected).columns(cases)
-        for row in self._asked(view, cases, range(len(cases.each))):
+        for row in self._asked(view, cases):
             read = cases.read(case := cases.each[row])
             if seen := [column for column in columns if column in read]:
                 raise GraphError(
@@ -118,7 +118,7 @@ class Task:
 
     def _matched(self, view: RunView, labels: list[Label]) -> Iterator[Known]:
         cases = Cases(view, self.path)
-        asked = set(self._asked(view, cases, range(len(cases.each))))
+        asked = set(self._asked(view, cases))
         key = AnswerKey(cases, labels)
         self.doubts += key.strays()
         index = Index(labels)
@@ -138,15 +138,14 @@ class Task:
             inputs = {name: label.held[name] for name in names} if names else label.inputs
             yield Known(inputs, label.outputs, label.part, not label.draws)
 
-    def _asked(self, view: RunView, cases: Cases, rows: Iterable[int]) -> Iterator[int]:
-        """Those that the node would answer in a run."""
+    def _asked(self, view: RunView, cases: Cases) -> Iterator[int]:
+        """The rows that the node would answer in a run."""
         values = _values(view, self.path)
-        for row in rows:
-            if (case := cases.each[row]).result.reason.startswith("its row"):
+        for row, case in enumerate(cases.each):
+            if case.result.reason.startswith("its row"):  # It failed or was passed over further up.
                 continue
-            item = case.inputs[ITEM] if case.inputs.keys() == {ITEM} else Row(case.inputs)
             try:
-                if not self.node.when or expression(self.node.when).holds(values | {ITEM: item}):
+                if not self.node.when or expression(self.node.when).holds(values | {ITEM: item_of(case.inputs)}):
                     yield row
             except NodeError as error:
                 raise GraphError(f"The condition of {self.path!r} fails on {case.name}: {error}") from None
@@ -163,17 +162,20 @@ class Task:
         return scorable
 
     def _valid(self, rows: list[Known]) -> Iterator[Known]:
-        errors = []
+        errors, checked = [], dict[str, Record]()
         for row in rows:
             try:
-                outputs = {
-                    name: each.read(row.outputs[name]) for name, each in self._outputs.items() if name in row.outputs
-                }
+                if (key := repr(row.outputs)) not in checked:
+                    checked[key] = {
+                        name: self._outputs[name].read(row.outputs[name])
+                        for name in self._outputs
+                        if name in row.outputs
+                    }
             except ValueError as error:
                 errors.append(error)
                 continue
             if self.answer(row):
-                yield replace(row, outputs=outputs)
+                yield replace(row, outputs=checked[key])
         if errors:
             left_out = count(len(errors), "row")
             self.doubts.append(f"Left out, because {self.path!r} could never answer so: {left_out}. {errors[0]}")
@@ -183,7 +185,7 @@ class Task:
         alike: dict[tuple[str, ...], list[Known]] = {}
         for row in rows:
             alike.setdefault(_words(row.inputs, sorted(row.inputs)), []).append(row)
-        kept, disputed = [], []
+        kept, disputed = list[Known](), list[Known]()
         for twins in alike.values():
             answers = {id_of(self.answer(row)) for row in twins}
             one = min(twins, key=lambda row: (row.part != "test", row.is_picked, id_of(row.inputs)))
@@ -214,7 +216,7 @@ class Task:
 
     def _examples(self) -> list[Record]:
         given = self.values[self.node.examples] if isinstance(self.node.examples, str) else self.node.examples
-        records = rows_of(given) if is_table(given) else plain(unpacked(given)) or []
+        records: Any = rows_of(given) if is_table(given) else plain(unpacked(given)) or []
         if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
             raise GraphError(f"The examples, {self.node.examples!r}, must be a table or a list of dicts.")
         kept = [dict(each) for each, row in zip(records, rows_in(records, self._all_test), strict=True) if not row]
@@ -245,6 +247,10 @@ def improvable(plan: Plan, path: str) -> LLM:
             "Improve a copy that does, in a graph of its own."
         )
     return node
+
+
+def item_of(inputs: Record) -> Any:
+    return inputs[ITEM] if inputs.keys() == {ITEM} else Row(inputs)
 
 
 def rows_in(examples: list[Record], rows: list[Known]) -> list[Known | None]:
