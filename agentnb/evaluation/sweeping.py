@@ -18,7 +18,7 @@ from agentnb.evaluation.comparing import usage
 from agentnb.evaluation.expected import right_answers
 from agentnb.evaluation.plot import plot
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
-from agentnb.evaluation.trials import R, finish, trial_options, without_saving
+from agentnb.evaluation.trials import R, finish, trial_options, with_node, without_saving
 from agentnb.models.budget import Budget
 from agentnb.models.model import Model, checked_model
 from agentnb.record.calls import Totals
@@ -245,15 +245,12 @@ def _variant(plan: Plan, given: dict[str, Any], choices: dict[str, tuple[Any, An
 
 
 def _edited(plan: Plan, path: str, field: str, value: Any) -> Workflow:
-    name, _, rest = path.partition(".")
-    node = plan.nodes[name]
-    if rest:
-        field, value = node.main, _edited(plan.inner[name], rest, field, value)
-    elif field == "name":
-        raise GraphError(f"A sweep cannot vary the name of {name!r}.")
-    elif field in _MODEL_FIELDS[1:] and (model := Options().model_of(plan, node)):
+    holder, node = plan.find(path)
+    if field == "name":
+        raise GraphError(f"A sweep cannot vary the name of {node.name!r}.")
+    if field in _MODEL_FIELDS[1:] and (model := Options().model_of(holder, node)):
         field, value = "model", model.replace(**{field: value})
-    return replace(plan.workflow, nodes={**plan.nodes, name: node.replace(**{field: value})})
+    return with_node(plan, path, node.replace(**{field: value}))
 
 
 def _varied_by(plan: Plan, key: str) -> list[str]:
@@ -287,7 +284,7 @@ def _without_work(variant: _Variant, name: str, shared: set[str]) -> _Variant | 
         return None
     if not plan.needed_for([name]) & plan.nodes.keys() <= {name, *shared}:
         return None
-    never = f"false and item and ({lone(node.when) or node.when})" if node.when else "false and item"
+    never = f"false and [item, ({lone(node.when) or node.when})]" if node.when else "false and item"
     return replace(variant, plan=Plan(_edited(plan, name, "when", never)))
 
 
