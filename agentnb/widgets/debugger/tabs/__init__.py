@@ -10,6 +10,7 @@ from agentnb.widgets.debugger.tabs.calls import CALLS, PROMPT, TOOLS
 from agentnb.widgets.debugger.tabs.compare import COMPARE
 from agentnb.widgets.debugger.tabs.log import LOG
 from agentnb.widgets.debugger.tabs.options import OPTIONS
+from agentnb.widgets.debugger.tabs.review import REVIEW
 from agentnb.widgets.debugger.tabs.values import INPUTS, OUTPUT
 
 TIMELINE = Tab("Timeline", lambda selection, pane: Content(selection.run.timeline()._drawing.inline()))
@@ -22,6 +23,7 @@ TABS = [
     TOOLS,
     LOG,
     COMPARE,
+    REVIEW,
     OPTIONS,
     TIMELINE,
 ]
