@@ -13,7 +13,7 @@ from agentnb.evaluation.cases import Cases
 from agentnb.evaluation.expected import right_answers
 from agentnb.evaluation.improvement.runner import Runner
 from agentnb.evaluation.labelling.key import AnswerKey
-from agentnb.evaluation.labelling.label import Index, Label, Part, id_of, part_of, spelt
+from agentnb.evaluation.labelling.label import Label, Part, id_of, part_of, spelt
 from agentnb.evaluation.labelling.outputs import Output, outputs_of
 from agentnb.evaluation.scoring import Scoring
 from agentnb.evaluation.trials import with_node, without_saving
@@ -121,10 +121,9 @@ class Task:
         asked = set(self._asked(view, cases))
         key = AnswerKey(cases, labels)
         self.doubts += key.strays()
-        index = Index(labels)
-        for row, subject in enumerate(key.subjects):
-            if row in asked and (label := index.find(subject)):
-                yield Known(subject.read, label.outputs, label.part, not label.draws, cases.each[row].label)
+        for row, label in key.by_row.items():
+            if row in asked:
+                yield Known(key.subjects[row].read, label.outputs, label.part, not label.draws, cases.each[row].label)
 
     def _as_labelled(self, labels: list[Label]) -> Iterator[Known]:
         names = self.node.fields_read(ITEM)
