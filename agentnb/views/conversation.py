@@ -55,6 +55,7 @@ def model_call(call: Call) -> Markup:
     known = call.input_tokens is not None and call.output_tokens is not None
     tokens = f"{call.input_tokens:,} in, {call.output_tokens:,} out" if known else "tokens unknown"
     facts = [call.model, tokens, *(["reused"] if call.cached else [dollars(call.price), duration(call.seconds)])]
+    facts += [f"its share of a request for {call.packed} rows"] * (call.packed > 1)
     parts = [heading(facts), messages(call.messages)]
     parts += (block(f"retry {number}", reason, "bad") for number, reason in enumerate(call.retries, 1))
     parts += [block("reply", call.reply, "reply")] * bool(call.reply) + [_requested(call.tool_calls)]
@@ -75,6 +76,17 @@ def passages(result: Result) -> Markup:
         for each in found
     )
     return heading([f"{count(len(found), 'passage')} recalled"]) + joined(blocks) if found else NOTHING
+
+
+def quotations(result: Result) -> Markup:
+    return joined(
+        block(
+            f"quoted for {each['field']}" + ", and not found" * (not each["found"]),
+            each["quote"] or "",
+            "" if each["found"] else "bad",
+        )
+        for each in result.detail("evidence") or ()
+    )
 
 
 def log(result: Result, told: str = "") -> Markup:
@@ -100,14 +112,14 @@ def story(record: Record, address: Address) -> Markup:
 def _story(record: Record, address: Address) -> Iterator[Markup]:
     result = record.at(address)
     if result:
-        yield passages(result)
+        yield passages(result) + heading(["Answered by the shortcut"]) * (result.origin == "shortcut")
     listed = sorted([*record.listed(address), *record.listed(address, tools=True)], key=lambda each: each.started)
     if len(listed) > MOST_CALLS:
         yield heading([f"The last {MOST_CALLS} of {len(listed):,} calls"])
     own = record.read(listed[-MOST_CALLS:])
     yield from (model_call(each) if isinstance(each, Call) else tool_call(each) for each in own)
     if result:
-        yield stream(result) + log(result, own[-1].error if own else "")
+        yield quotations(result) + stream(result) + log(result, own[-1].error if own else "")
 
 
 def heading(facts: list[str]) -> Markup:
