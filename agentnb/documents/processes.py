@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
@@ -36,21 +38,25 @@ def do(item: Job) -> Any:
     if multiprocessing.current_process().daemon:  # Such as a Dask worker, which may have no children.
         with _alone:
             return _explained(item)
-    loky = require("loky", "documents")
     with _turns:
+        with contextlib.suppress(IndexError, BrokenExecutor):  # One that was used before may have died of that.
+            return _in(_idle.pop(), item)
+        # Jupyter's Stop and Ctrl-C reach every process of the group, and are the run's to deal with.
+        deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
         try:
-            process = _idle.pop()
-        except IndexError:
-            process = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)
-        try:
-            outcome = process.submit(_explained, item)
-            if isinstance(error := outcome.exception(limits.READING_SECONDS), BrokenExecutor):
-                raise error
-        except TimeoutError:
-            process.shutdown(kill_workers=True)
-            raise NodeError(f"it took longer than the limit of {limits.READING_SECONDS} seconds. Split it.") from None
+            return _in(require("loky", "documents").ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, **deaf), item)
         except BrokenExecutor:
             raise NodeError("its reader crashed, so it is damaged or needs more memory than there is.") from None
+
+
+def _in(process: Any, job: Job) -> Any:
+    outcome = process.submit(_explained, job)
+    try:
+        error = outcome.exception(limits.READING_SECONDS)
+    except TimeoutError:
+        process.shutdown(kill_workers=True)
+        raise NodeError(f"it took longer than the limit of {limits.READING_SECONDS} seconds. Split it.") from None
+    if not isinstance(error, BrokenExecutor):
         _idle.append(process)
     return outcome.result()
 

@@ -16,7 +16,8 @@ FOLDER = "files"
 def keep(home: Path, contents: list[Content]) -> None:
     """Store what all of `contents` are, and tell each where. What has changed on the disk since is left out."""
     copy = home / FOLDER / contents[0].digest
-    if not copy.exists():
+    is_known = any(copy in content.places for content in contents) and copy.exists()
+    if not is_known and Content.at(copy).digest != copy.name:
         for content in contents:
             with contextlib.suppress(NodeError):
                 write_whole(copy, content.read(""))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from weakref import WeakValueDictionary
 
 from agentnb.base.errors import NodeError
@@ -50,6 +50,8 @@ def parts_of(text: str) -> list[str | File]:
     return [_marked.get(part, part) for part in _MARK.split(text) if part]
 
 
-def named(text: str) -> str:
+def named(text: str, but: Container[File] = ()) -> str:
     """With each file as its path, for what takes only text, such as a search."""
-    return "".join(map(str, parts_of(text)))
+    if "⟦" not in text:
+        return text
+    return _MARK.sub(lambda mark: file.path if (file := _marked.get(mark[0])) and file not in but else mark[0], text)

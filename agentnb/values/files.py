@@ -76,7 +76,8 @@ class File:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With its bytes, since another machine has other files."""
-        return fixed, (self._path, self._page, Content.of(self.read_bytes()))
+        content = content_in(self)
+        return fixed, (self._path, self._page, content if content.problem else Content.of(content.read(self._path)))
 
 
 class Content:

@@ -26,8 +26,12 @@ def caption(file: File) -> str:
 
 
 def thumbnail(value: Any) -> str | None:
+    return url_of(value, THUMBNAIL)
+
+
+def url_of(value: Any, side: int = LARGE) -> str | None:
     """A data URL, if `value` is an image or a PDF that can be read."""
-    jpeg = isinstance(value, File) and jpeg_of(value, THUMBNAIL)
+    jpeg = isinstance(value, File) and jpeg_of(value, side)
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if isinstance(jpeg, bytes) else None
 
 

@@ -28,6 +28,8 @@ def test_a_missing_file_is_an_error_at_once():
 def test_a_file_is_stored_once_for_all_names_pages_and_runs_until_they_are_pruned():
     data = make.pdf("inbox/a.pdf", "one", "two").read_bytes()
     make.written("inbox/b.pdf", data)
+    Graph().add(Files(name="f", pattern="inbox/*")).run()
+    next(Path(".agentnb/files").iterdir()).write_bytes(b"damaged")
     for by in ("file", "page"):
         Graph().add(Files(name="f", pattern="inbox/*", by=by)).run()
     assert copies() == [data]

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import zipfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.support import documents as make
 from tests.support.notebook import Notebook
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*went on with gaps")
+WHO = processes.Job(eval, "__import__('os').getpid()", {})
 
 
 @pytest.fixture
@@ -211,7 +213,14 @@ def test_a_reader_that_crashes_or_hangs_costs_only_its_own_job(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(NodeError, match="longer than the limit"):
         patch.setattr(limits, "READING_SECONDS", 0.05)
         processes.do(processes.Job(eval, "__import__('time').sleep(600)", {}))
-    assert processes.do(processes.Job(eval, "__import__('os').getpid()", {})) != os.getpid()
+    assert processes.do(WHO) != os.getpid()
+
+
+def test_an_interrupt_leaves_a_reader_alone_and_its_death_is_not_blamed_on_the_next_file():
+    os.kill(reader := processes.do(WHO), signal.SIGINT)
+    assert processes.do(WHO) == reader
+    os.kill(reader, signal.SIGKILL)
+    assert processes.do(WHO) != reader
 
 
 @pytest.mark.parametrize(
