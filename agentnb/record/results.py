@@ -39,6 +39,8 @@ TOLERATED = "it failed: "
 """Begins the reason of a node that is skipped because `on_error` let its failure pass."""
 BY_A_PERSON = ("set", "pinned")
 """The origins of a value that the node did not compute, in this run or any."""
+SHORTCUT = "shortcut"
+"""The origin of a row that something cheaper answered in place of the node's model, and the purpose of its calls."""
 
 
 class Address(NamedTuple):
@@ -90,7 +92,7 @@ class Result(NamedTuple):
     started: float = 0.0
     seconds: float = 0.0
     origin: str = ""
-    """Where the value came from if the node did not compute it: `cached`, `pinned`, `set` or `reused`."""
+    """Where the value came from if the node did not compute it: `cached`, `pinned`, `set`, `reused` or `shortcut`."""
     details: Mapping[str, Any] | None = None
     """JSON data for the inspector: `prints`, `traceback`, `question`, `files`, `stream`, and what kinds add."""
     basis: int = 0

@@ -38,6 +38,8 @@ class Execution:
     previous: Result | None = None
     """The result that an unfinished execution left here, if it has details."""
     on_worker = False
+    may_ask = True
+    """Otherwise it is skipped where no stored reply answers it."""
     ended = False
     """Nobody waits for it any more. A thread still at work on it may not spend."""
 
