@@ -215,6 +215,8 @@ def questions(view: RunView, asked: Asked, *, verdicts: bool = False) -> pd.Data
         }
     columns = ["node", "row", "iteration", *(["verdict", "question", "text", "reason"] if verdicts else ["question"])]
     table = _with_index(view, table_of(records, columns), list(asked))
+    if verdicts and "index" in table:
+        table.insert(2, "index", table.pop("index"))
     items = zip(asked, view.items_at(list(asked)), strict=True)
     own = table_of([_own_columns(item) if address.rows else {} for address, item in items])
     taken = {*table.columns, "index"}

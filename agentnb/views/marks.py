@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentnb.base.errors import brief
 from agentnb.base.markup import plain
 from agentnb.models.attempts import HELD_BACK
-from agentnb.record.results import NodeStatus, Result
+from agentnb.record.results import SETTLED, NodeStatus, Result
 from agentnb.spec.plan import Plan
 from agentnb.views import effects
 from agentnb.views.run import RunView
@@ -63,12 +63,15 @@ def mark_of(view: RunView, path: str) -> Mark:
     record = view.record
     if not (latest := record.latest(path)):
         return Mark()
-    status = record.status_of(path)
+    status, to_come = record.status_of(path), _rows_to_come(view, path, len(latest))
+    is_ahead = to_come or (view.stop_at and view.stop_at.node == path)
+    status = NodeStatus.PENDING if is_ahead and status in SETTLED else status
     reasons = (result.reason or result.detail("remark") for result in latest.values() if result.status is status)
     reason = next(filter(None, reasons), "")
     reason = reason or ". ".join(effects.told(view, path))
     if (counts := view.counts(path)) is None:
         return Mark(status.value, _note(next(iter(latest.values()))), reason=plain(brief(reason, 300)))
+    counts[NodeStatus.PENDING] += 0 if view.plan.find(path)[1].for_each else to_come
     running = [each.so_far() for at in latest if (rows := record.rows(at)) for each in list(rows.running.values())]
     running = running or [result for at, result in latest.items() if at.rows and result.status is NodeStatus.RUNNING]
     # Only a wait gives a reason to something that is still running.
@@ -78,6 +81,15 @@ def mark_of(view: RunView, path: str) -> Mark:
     wanted = counts.total() - counts[NodeStatus.SKIPPED]
     done = (counts[NodeStatus.COMPLETED] + counts[NodeStatus.FAILED]) / (wanted or 1)
     return Mark(status.value, note, round(done, 3), plain(brief(reason or next(iter(retries), ""), 300)))
+
+
+def _rows_to_come(view: RunView, path: str, reached: int) -> int:
+    """How many rows of the subgraph around a node have yet to reach it."""
+    around = view.levels(path.rpartition(".")[0]) if "." in path else []
+    if not around or (counts := view.counts(around[-1])) is None:
+        return 0
+    unfinished = counts[NodeStatus.PENDING] + counts[NodeStatus.RUNNING] + counts[NodeStatus.WAITING]
+    return max(0, min(unfinished, counts.total() - counts[NodeStatus.SKIPPED] - reached))
 
 
 def _counted(counts: Counter[NodeStatus], reasons: list[str], done_before: int) -> Iterator[str]:

@@ -433,6 +433,7 @@ def test_a_stop_in_a_subgraph_shows_its_own_row(debug, server):
     for row in range(3):
         screen.press("Run")
         screen.shows(f"What this node will send for row {row} (index {200 - row}).", f"Hi n{row} ")
+    until(lambda: screen.canvas.marks["each.end"][:2] == ["pending", "2/100"])
     screen.type("Row", "99")
     screen.shows("for row 99 (index 101)", "Hi n99")
     screen.open("each.draft", "Inputs")

@@ -71,7 +71,7 @@ function render({ model, el }) {
       add(buttons, "button", { textContent, className: `act ${verdict}`, onclick: () => decideInHand(verdict) }),
   );
   const reason = add(buttons, "input", { placeholder: "Reason, optional", ariaLabel: "Reason", oninput: type });
-  const keys = "A approve · R reject · U take back · ↑ ↓ move · E edit, then Ctrl+Enter approves and Esc leaves";
+  const keys = "A approve · R reject · U take back · ↑ ↓ move · E edit · Ctrl+Enter approve";
   add(form, "div", { className: "who", textContent: keys });
 
   function take(next) {

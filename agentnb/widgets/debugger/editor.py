@@ -150,6 +150,8 @@ def _row_of_table(selection: Selection, table: Any, position: int) -> Draft:
         edited, statements = isolate(table), [f"edited = {selection.spelling}[{literal(selection.path)}]"]
         for column, cell in fields.read_all({key: field for key, field in each.items() if field.is_changed}).items():
             try:
+                # pandas 2 would change the column's type to fit. Its array refuses.
+                table.iloc[:, column].array.copy()[position] = cell
                 edited.iat[position, column] = cell
             except (TypeError, ValueError):
                 name, kind = table.columns[column], table.dtypes.iloc[column]

@@ -33,6 +33,11 @@ _LEFT_OUT = {
 """By option, what a preview cannot show."""
 
 
+def _is_set(selection: Selection, option: str) -> bool:
+    field = type(selection.node).model_fields.get(option)
+    return field is not None and bool(getattr(selection.node, option) != field.default)
+
+
 def _calls_a_model(selection: Selection) -> bool:
     holder, node = selection.scene.plan.find(selection.path)
     return node.named_model(holder.workflow) is not False
@@ -56,7 +61,7 @@ def _prompt(selection: Selection, pane: Pane) -> Content:
         line = f"What this node sends{which}, as it is defined now, on the values that this run has"
     elif result and (why := _why_not_sent(result)):
         line = f"Nothing was sent{which}, since {why}. This is what would have been"
-    line += "".join(f". {remark}" for option, remark in _LEFT_OUT.items() if getattr(selection.node, option, None))
+    line += "".join(f". {remark}" for option, remark in _LEFT_OUT.items() if _is_set(selection, option))
     return Content(notice(f"{line}.") + _preview(selection))
 
 
@@ -91,8 +96,8 @@ def _calls(selection: Selection, pane: Pane) -> Content:
     columns = ["node"] * (listed[0].address.node != listed[-1].address.node)
     columns += ["row"] * any(call.address.rows for call in listed)
     columns += ["iteration"] * any(call.address.passes for call in listed)
-    columns += ["packed"] * bool(getattr(selection.node, "rows_per_call", None))
-    columns += ["model"] * bool(getattr(selection.node, "shortcut", None) or record.stood_in(selection.path))
+    columns += ["packed"] * _is_set(selection, "rows_per_call")
+    columns += ["model"] * bool(_is_set(selection, "shortcut") or record.stood_in(selection.path))
     columns += ["reply", "input_tokens", "output_tokens", "cost", "seconds", "cached", "retries", "error"]
     code = f"{selection.code('calls')}[[{', '.join(map(literal, columns))}]]"
 

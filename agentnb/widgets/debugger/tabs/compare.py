@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -34,17 +35,21 @@ def _versions(selection: Selection) -> dict[str, Before]:
         if selection.path in version.finished and version.ended <= redone:
             number, when = len(view.versions) + 1 - back, time.strftime("%H:%M:%S", time.localtime(version.ended))
             found[f"this run before change {number}, the {version.cause} at {when}"] = Before(
-                lambda back=back: EarlierRun(view.earlier(back), selection.run.graph),  # type: ignore[misc]
+                partial(_earlier, selection.run, back),
                 f"{selection.spelling}.earlier({back if back > 1 else ''})",
             )
     return found
 
 
-def _other_runs(selection: Selection) -> dict[str, Before]:
+def _earlier(run: Viewable, back: int) -> Viewable:
+    return EarlierRun(run.view.earlier(back), run.graph)
+
+
+def _stored(selection: Selection, ids: Iterable[str]) -> dict[str, Before]:
     graph, spelling = selection.run.graph, selection.driver.graph_spelling
     return {
-        f"run {id}": Before(lambda id=id: graph.open_run(id), f"{spelling}.open_run({literal(id)})")  # type: ignore[misc]
-        for id in graph.runs()["id"].head(_MOST_RUNS)
+        f"run {id}": Before(partial(graph.open_run, id), f"{spelling}.open_run({literal(id)})")
+        for id in ids
         if id != selection.run.id
     }
 
@@ -56,12 +61,13 @@ def _compare(selection: Selection, pane: Pane) -> Content:
     run, path = selection.run, selection.path
     if run.status is RunStatus.RUNNING:
         return Content(notice("The comparison is made once the run rests."))
-    choices = (versions := _versions(selection)) | _other_runs(selection)
-    chosen = pane.chosen if pane.chosen in choices else next(iter(versions), None)
-    if chosen is None and (previous := previous_run(run, path)):
-        chosen = f"run {previous.id}"
-    if chosen not in choices:
+    likely = _versions(selection)
+    if not likely and (previous := previous_run(run, path)):
+        likely = _stored(selection, [previous.id])
+    if not likely:
         return Content(notice("This node has no earlier result. Edit it, press Run, and look again."))
+    choices = likely | _stored(selection, run.graph.runs()["id"].head(_MOST_RUNS))
+    chosen = pane.chosen if pane.chosen in choices else next(iter(likely))
     pane.offer("Against", list(choices), chosen)
     comparison = Comparison(choices[chosen].open().view, run.view, path, Scoring(), overlap=True)
     said = notice(f"Before is {chosen}. After is this run, {run.id}, as it stands.")
