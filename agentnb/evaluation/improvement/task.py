@@ -13,7 +13,7 @@ from agentnb.evaluation.cases import Cases
 from agentnb.evaluation.expected import right_answers
 from agentnb.evaluation.improvement.runner import Runner
 from agentnb.evaluation.labelling.key import AnswerKey
-from agentnb.evaluation.labelling.label import Label, Part, id_of, part_of, spelt
+from agentnb.evaluation.labelling.label import Index, Label, Part, id_of, part_of, spelt
 from agentnb.evaluation.labelling.outputs import Output, outputs_of
 from agentnb.evaluation.scoring import Scoring
 from agentnb.evaluation.trials import with_node, without_saving
@@ -22,6 +22,7 @@ from agentnb.record.results import Lost
 from agentnb.spec.node import ITEM
 from agentnb.spec.plan import Plan
 from agentnb.templates.jinja import expression
+from agentnb.values.files import File
 from agentnb.values.types import Row, is_table, plain, rows_of, unpacked
 from agentnb.views.run import HasRuns, RunView
 from agentnb.views.wording import count
@@ -121,9 +122,10 @@ class Task:
         asked = set(self._asked(view, cases))
         key = AnswerKey(cases, labels)
         self.doubts += key.strays()
-        for row, label in key.by_row.items():
-            if row in asked:
-                yield Known(key.subjects[row].read, label.outputs, label.part, not label.draws, cases.each[row].label)
+        index = Index(labels)  # The key itself passes over skipped rows, as all of these are.
+        for row, subject in enumerate(key.subjects):
+            for label in index.matching(subject)[:1] if row in asked else ():
+                yield Known(subject.read, label.outputs, label.part, not label.draws, cases.each[row].label)
 
     def _as_labelled(self, labels: list[Label]) -> Iterator[Known]:
         names = self.node.fields_read(ITEM)
@@ -194,7 +196,7 @@ class Task:
                 f"Left out, because equal rows have different right answers: {count(len(disputed), 'input')}, "
                 f"such as {brief(disputed[0].inputs, 80)}."
             )
-        return sorted(kept, key=lambda row: id_of(row.inputs))
+        return sorted(kept, key=lambda row: (id_of(row.inputs), _words(row.inputs, row.inputs)))
 
     def _parts(self, rows: list[Known]) -> tuple[list[Known], list[Known]]:
         dev, test = ([row for row in rows if row.part == part] for part in ("dev", "test"))
@@ -265,7 +267,9 @@ def rows_in(examples: list[Record], rows: list[Known]) -> list[Known | None]:
 
 
 def _words(values: Mapping[str, Any], names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(spelt(values.get(name)).casefold() for name in names)
+    """Equal for rows that a model cannot tell apart."""
+    cells = map(values.get, names)
+    return tuple(spelt(each).casefold() + (f" {each.page}" if isinstance(each, File) else "") for each in cells)
 
 
 def _values(view: RunView, path: str) -> Record:
