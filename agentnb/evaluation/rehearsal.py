@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from agentnb.base.signals import Halted, Waiting
 from agentnb.engine.controller import Controller
 from agentnb.engine.state.options import Caller
+from agentnb.evaluation.submitted import Submitted
 from agentnb.evaluation.trials import finish
 from agentnb.models.attachments import usual_tokens
 from agentnb.models.backend import Message, Reply, Request
@@ -20,6 +21,7 @@ from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
 _CHARACTERS_A_TOKEN = 4
+_REQUESTS_KEPT = 50
 
 
 class Unpaid(NamedTuple):
@@ -38,14 +40,23 @@ class Tally:
 
     reuses = True
 
-    def __init__(self, enough: int | None = None) -> None:
+    def __init__(self, enough: int | None = None, submitted: Submitted | None = None) -> None:
         """A node that has made `enough` requests and reused none is taken to go on so, and is not asked further."""
-        self._enough = enough
+        self._enough, self._batches = enough, submitted
+        self.submitted: dict[str, list[Model]] = defaultdict(list)
+        """The models of the requests that an open batch holds."""
+        self.first: dict[str, list[Request]] = defaultdict(list)
+        """A few of the unpaid requests, whole."""
         self.unpaid: dict[str, list[Unpaid]] = defaultdict(list)
         self.at_tools: Counter[str] = Counter()
 
     def reply(self, caller: Caller, model: Model, request: Request, by_default: bool) -> Reply:
         path = caller.address.node
+        if self._batches and self._batches.claim(caller, model, request):
+            self.submitted[path].append(model)
+            raise Waiting
+        if len(self.first[path]) < _REQUESTS_KEPT:
+            self.first[path].append(request)
         if len(self.unpaid[path]) == self._enough and not caller.record.totals(path).cached:
             raise Halted
         self.unpaid[path].append(Unpaid(model, size_of(request["messages"])))

@@ -15,6 +15,7 @@ from agentnb.base.secrets import protect_environment, redact, without_credential
 from agentnb.engine.llm.old_requests import earlier_spellings
 from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.options import Caller, NotRecorded
+from agentnb.evaluation.recorded_stages import Recorded, Staged, staged_in
 from agentnb.models.backend import Reply, Request
 from agentnb.models.model import Model
 from agentnb.record.events import JUDGE, Call, ToolCall
@@ -27,7 +28,7 @@ from agentnb.values.definition import Definition
 from agentnb.views.run import RunView
 
 FORMAT, NEWER_FORMAT = FORMATS = "agentnb-recording/1", "agentnb-recording/2"
-"""A recording has the newer only if it holds log-probabilities."""
+"""A recording has the newer only if it holds log-probabilities, or a map that ran in stages."""
 _DIFF_LINES = 40
 
 
@@ -76,6 +77,7 @@ class _Recording(Definition):
     graph: str
     calls: list[_ModelExchange]
     tool_calls: list[_ToolExchange]
+    stages: list[Staged] = []
 
 
 def check_target(path: Path) -> None:
@@ -101,8 +103,10 @@ def write_recording(view: RunView, path: str | PathLike[str]) -> None:
         for place, call in _in_order(record, tools=False)
         if call.messages and not (call.packed and call.error)
     ]
+    stages = list(staged_in(view))
     recording = _Recording(
-        format=NEWER_FORMAT if any(each.logprobs for each in calls) else FORMAT,
+        format=NEWER_FORMAT if stages or any(each.logprobs for each in calls) else FORMAT,
+        stages=stages,
         graph=record.graph,
         calls=calls,
         tool_calls=[_of_tool_call(*each) for each in _in_order(record, tools=True)],
@@ -161,6 +165,7 @@ class Replay:
         self.file = str(self._file.absolute())
         recording = _read(self._file)
         self._calls, self._tool_calls = _Answers(recording.calls), _Answers(recording.tool_calls)
+        self.staged = Recorded(recording.stages).of
         self.has_judges = any(each.node.endswith(f":{JUDGE}") for each in recording.calls)
 
     def reply(self, caller: Caller, model: Model, request: Request, by_default: bool) -> Reply:
