@@ -111,7 +111,8 @@ class NodeCache:
             [step.removeprefix(prefix), each] for step, each in signatures.items() if step.startswith(prefix)
         )
         # A sample takes its rows from the outermost maps, which may be inside.
-        is_sampled = not node.for_each and not context.address.rows and any(each.for_each for _, each in self._inside)
+        is_outermost = not node.for_each and not context.address.rows
+        is_sampled = is_outermost and any(each.takes_a_sample for _, each in self._inside)
         asks = options.draw and any(each.may_call_a_model(holder.workflow) for holder, each in self._nodes)
         return {
             outside.EDITED: digest([node.signature(workflow), inner, str(workflow.path(""))]),

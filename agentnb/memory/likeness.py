@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 Positions = NDArray[np.intp]
 Scores = NDArray[np.float32]
 
-VISITS = 30_000
+VISITS = 60_000
 """How many entries of the index one text may visit. Its rarest trigrams go first, as they weigh most and cost least."""
-_SHORTLIST = 100
+_SHORTLIST = 150
 _TEXTS_AT_ONCE = 2000
 _SCORES_AT_ONCE = 10_000_000
 

@@ -24,9 +24,10 @@ from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
 from agentnb.templates.jinja import expression, template
 from agentnb.templates.portions import Portions, Texts
+from agentnb.values.files import File
 from agentnb.values.keys import drawn, ids_by_content
 from agentnb.values.sources import list_from, table_from
-from agentnb.values.types import is_table, rows_of, table_of
+from agentnb.values.types import Row, is_table, rows_of, table_of
 
 ITEMS = "items"
 _AT_ONCE = 16
@@ -148,6 +149,9 @@ class Reduce(AnsweringNode):
         items = _sampled(items, sample, seed)
         if gaps := len(items) - len(whole := portions.without_gaps(items)):
             warn(f"left out {gaps:,} of {len(items):,} items, which are missing or lack a cell that its prompt prints.")
+        if portions.prints_files(whole):
+            whole = _with_paths(whole)
+            warn("sends only the paths of the files in its rows, since `size` cannot count a file. Read their `text`.")
         yield from map(portions.prompt, portions.of(whole))
 
     def _merging(self, values: dict[str, Any], warn: Callable[[str], None]) -> Portions:
@@ -156,8 +160,9 @@ class Reduce(AnsweringNode):
         hold = partial(table_of, columns=names) if names else Texts
         if self.combine or _prints_answers(render, hold, names):
             return Portions(render, hold, self.size)
+        given = expression(self._source).evaluate(values)
         try:
-            task = render(Texts())
+            task = render(table_from(given.head(0), self._source) if is_table(given) else Texts())
         except NodeError:
             raise NodeError(
                 "The items need several calls, and the prompt cannot read their answers in place of them. "
@@ -249,6 +254,16 @@ def _prints_answers(render: Callable[[Any], str], hold: Callable[[list[Any]], An
     except NodeError:
         return False
     return all(mark in prompt for mark in marks.values())
+
+
+def _with_paths(items: list[Any]) -> list[Row]:
+    """Rows of a Files node have each file's text beside it. Any other file would be lost."""
+    if not all(isinstance(item, Row) and "text" in item for item in items):
+        raise NodeError(
+            "Its prompt prints files, which `size` cannot count. "
+            "Reduce the `text` of a Files node, or what an llm node says of each file."
+        )
+    return [Row({name: cell.path if isinstance(cell, File) else cell for name, cell in row.items()}) for row in items]
 
 
 def _sampled(items: list[Any], size: int | None, seed: int | None) -> list[Any]:

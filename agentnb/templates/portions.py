@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from agentnb.base.errors import NodeError, brief
+from agentnb.templates import file_marks
+from agentnb.values.files import File
 from agentnb.values.passages import Indivisible, beginning, pieces
 from agentnb.values.types import Row
 
@@ -34,10 +37,11 @@ class Portions:
 
     @cached_property
     def _own_length(self) -> int:
-        try:
-            return len(self.prompt([]))
-        except NodeError:  # It reads the first item, say. Its own words then count too.
-            return 0
+        """Without even a table's header. If the prompt needs a first item, its own words count as the items'."""
+        for nothing in (Texts(), self._hold([])):
+            with suppress(NodeError):
+                return len(self._render(nothing))
+        return 0
 
     def of(self, items: list[Any]) -> Iterator[list[Any]]:
         """In order, each as full as it can be, so that more items at the end change only the last."""
@@ -96,13 +100,21 @@ class Portions:
                 try:
                     self.prompt([item])
                 except NodeError:
-                    return not self.can_print([Row(item | dict.fromkeys(empty, ""))])
+                    return not self._can_print([Row(item | dict.fromkeys(empty, ""))])
                 harmless.add(empty)
             return item is not None
 
         return list(filter(is_whole, items))
 
-    def can_print(self, items: list[Any]) -> bool:
+    def prints_files(self, items: list[Any]) -> bool:
+        """Whether the first item that holds a file adds that to the prompt."""
+        for item in items:
+            own = [each for each in (item.values() if isinstance(item, dict) else [item]) if isinstance(each, File)]
+            if own:
+                return any(part in own for part in file_marks.parts_of(self.prompt([item])))
+        return False
+
+    def _can_print(self, items: list[Any]) -> bool:
         try:
             return self.length(items) > 0
         except NodeError:
