@@ -12,7 +12,7 @@ from agentnb.engine.state.approvals import QUESTION
 from agentnb.record.calls import Listed
 from agentnb.record.effects import OUTCOMES
 from agentnb.record.events import Call
-from agentnb.record.results import BY_A_PERSON, PENDING, Address, Lost, NodeStatus, Result
+from agentnb.record.results import BY_A_PERSON, PENDING, SHORTCUT, Address, Lost, NodeStatus, Result
 from agentnb.record.rows import Rows
 from agentnb.spec.node import ITEM, Node
 from agentnb.values.types import SKIPPED, as_table, column_of, is_table, isolate, table_of
@@ -104,7 +104,7 @@ def _with_outcomes(node: Node, source: pd.DataFrame, found: Sequence[Result | No
         "_status": [result.status.value for result in results],
         "_error": [result.reason if result.status is failed else None for result in results],
         "_reason": [result.reason or None if result.status is not failed else None for result in results],
-        "_origin": [result.origin if result.origin in BY_A_PERSON else None for result in results],
+        "_origin": [result.origin if result.origin in (*BY_A_PERSON, SHORTCUT) else None for result in results],
     }
     for name, cells in columns.items():
         if name in ("_status", "_error") or any(cells):

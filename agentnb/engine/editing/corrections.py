@@ -77,11 +77,13 @@ class Corrections:
         basis = rows.entry(position).basis or content_of(self._locator.items_at([address.row(id)])[0])
         if inner := self._run.plan.find(address.node)[0].inner.get(node.name):
             invalidation.forget_inside(inner, record, address.row(id), clear=True)
+        before = record.get(address)
+        details = before.details if before and before.status is NodeStatus.COMPLETED else None  # Such as its audit.
         invalidation.reopen_row(record, rows, id, result._replace(basis=basis))
         invalidation.reopen(record, address)
         invalidation.reopen_around(self._locator, record, address, on_purpose=True)
         if rows.counts().keys() <= {*SETTLED, *[NodeStatus.FAILED] * (node.on_error == "continue")}:
-            record.emit(Put(address, Result(NodeStatus.COMPLETED, Derived.FROM_ROWS, started=time.time())))
+            record.emit(Put(address, Result(NodeStatus.COMPLETED, Derived.FROM_ROWS, "", time.time(), details=details)))
 
     def _settle_doubts(self, results: list[Result | None], value: Any, is_their_value: bool) -> None:
         """A person gave `value` in place of these results. The side effects that they left in doubt count as done."""
