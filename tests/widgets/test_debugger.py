@@ -10,7 +10,7 @@ import ipywidgets as w
 import pandas as pd
 import pytest
 
-from agentnb import LLM, SQL, Agent, Graph, GraphError, Python, Subgraph, Template
+from agentnb import LLM, SQL, Agent, Approval, Graph, GraphError, Python, Subgraph, Template
 from agentnb.record.events import Put
 from agentnb.record.results import Address
 from agentnb.store.journal import Journal
@@ -403,13 +403,14 @@ def test_a_value_that_cannot_be_shown_breaks_only_its_tab(debug):
     assert screen.column("a") == ["1"]
 
 
-def test_closing_ends_all_listening_and_frees_every_widget():
-    run = pair().start(paused=True)
-    listeners, widgets = run._record.listeners, set(w.widgets.widget._instances)
+def test_closing_ends_all_listening_and_frees_every_widget(monkeypatch):
+    run = pair().add(Approval(name="sure", question="{{ a }}?")).run()
+    listeners, made = run._record.listeners, []
+    monkeypatch.setattr(w.Widget, "_widget_construction_callback", made.append)
     run.debug(static=False).close()
     assert (run._record.listeners, run.graph._watchers) == (listeners, [])
-    assert set(w.widgets.widget._instances) <= widgets
-    assert run.resume().wait()["b"] == 2
+    assert made and [each for each in made if each.comm] == []
+    assert run.answer("sure", True).resume().wait()["b"] == 2
 
 
 def test_without_widgets_the_debugger_is_a_page_of_text_and_pictures():
