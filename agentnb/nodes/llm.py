@@ -28,10 +28,12 @@ from agentnb.prompting.answering import Checks, Form, Reading
 from agentnb.prompting.choices import Definitions, definitions_in
 from agentnb.prompting.examples import Examples, records_in, right_answer
 from agentnb.prompting.frame import frame
+from agentnb.shortcuts import option as shortcuts
 from agentnb.spec import tags
 from agentnb.spec.context import Context, Packing
 from agentnb.spec.node import ITEM, ExpressionText, Read, TemplateText
 from agentnb.spec.plan import Plan
+from agentnb.spec.stages import Staging
 from agentnb.spec.workflow import Workflow
 from agentnb.templates.jinja import Expression, Text, expression, template
 from agentnb.templates.wrappers import printed
@@ -58,6 +60,7 @@ class LLM(AnsweringNode):
     has_prompt = True
     gives_text = True
     newer = AnsweringNode.newer | {"choices", "nearest", "embeddings", "confidence", "rows_per_call", "cite", "check"}
+    newer = newer | {"shortcut", "agreement"}
 
     prompt: TemplateText = Field(description="The user message, as a template.")
     system: TemplateText | None = Field(default=None, description="The system message, as a template.")
@@ -76,6 +79,12 @@ class LLM(AnsweringNode):
         default=False, description="Add <output>_confidence, from log-probabilities or from this many samples."
     )
     rows_per_call: PositiveInt = Field(default=1, description="Pack up to this many rows into one request.")
+    shortcut: shortcuts.Shortcut = Field(
+        default=None, description="`learn`, or a cheaper model, to answer the rows that it is sure of."
+    )
+    agreement: shortcuts.Agreement = Field(
+        default=0.95, description="With a shortcut, the share of rows that must equal what the model would say."
+    )
     cite: ExpressionText | None = Field(default=None, description="The text from which each value is to be quoted.")
     check: ExpressionText | list[ExpressionText] | None = Field(
         default=None, description="What a reply must meet: expressions over the outputs and `item`."
@@ -126,6 +135,8 @@ class LLM(AnsweringNode):
             yield "cite needs outputs, the values to give quotations for. For plain text, write outputs='answer'"
         if self.confidence and not self.confidences:
             yield "confidence is for labels and booleans, and there is none. Write, for example, outputs='topic: a|b'"
+        if self.shortcut:
+            yield from shortcuts.obstacles(self)
         for taken in set(self.confidences.values()) & set(names):
             yield f"confidence adds {taken!r}, which is also an output. Rename that output"
         for source in self._checks:
@@ -214,6 +225,23 @@ class LLM(AnsweringNode):
     def requests_per_row(self) -> float:
         return self._samples / self.rows_per_call
 
+    @property
+    def staging(self) -> Staging | None:
+        return partial(shortcuts.staging, self) if self.shortcut else None
+
+    @property
+    def has_rules_for_each_row(self) -> bool:
+        return bool(self.check) or any(ITEM in each.names for each in self._expressions.values())
+
+    def allows(self, outputs: dict[str, Any], values: Mapping[str, Any]) -> bool:
+        """Whether a row may have these outputs, by its choices and the checks."""
+        try:
+            form = values[_PREPARED].form or self._form(values)
+            form.read(json.dumps(form.outputs.as_reply(outputs)), Checks(self.name, self._checks, values), None)
+        except (ValueError, NodeError):
+            return False
+        return True
+
     # In a graph.
 
     def agents_named(self) -> Sequence[Agent | str]:
@@ -241,13 +269,18 @@ class LLM(AnsweringNode):
         yield from super().needs_trust(workflow)
         if self.recall:
             yield f"reads the memory {self.memory!r}"
-        if self.embeddings:
-            yield from self.embeddings.needs_trust()
+        for model in (self.embeddings, self.shortcut):
+            yield from model.needs_trust() if isinstance(model, Model) else ()
 
     def problems(self, workflow: Workflow) -> Iterator[str]:
         yield from super().problems(workflow)
+        yield from shortcuts.lacks() if self.shortcut else ()
         if not self.is_harmless(workflow):
-            options = {"rows_per_call": self.rows_per_call > 1, "confidence": self.confidence}
+            options = {
+                "rows_per_call": self.rows_per_call > 1,
+                "confidence": self.confidence,
+                "shortcut": self.shortcut,
+            }
             for name in filter(options.get, options):
                 yield f"has {name}, which cannot go with an agent's tools. Leave one of the two out."
         for number, example in enumerate(self.examples if isinstance(self.examples, list) else ()):
@@ -263,6 +296,8 @@ class LLM(AnsweringNode):
                 f"Node {self.name!r} has a system message or choices that read `item`, and only rows that agree in "
                 "those share a request. Move what differs into the prompt."
             )
+        if "agreement" in self.model_fields_set and "shortcut" not in self.model_fields_set:
+            yield f"Node {self.name!r} has an agreement and no shortcut, so its model answers every row."
         model = self.named_model(plan.workflow) or plan.model
         if self._samples > 1 and model and model.temperature == 0:
             yield (

@@ -15,7 +15,7 @@ from agentnb.base import threads
 from agentnb.base.errors import NodeError
 from agentnb.base.limits import GRACE_SECONDS
 from agentnb.base.secrets import redact, without_credentials
-from agentnb.base.signals import Waiting
+from agentnb.base.signals import Skipped, Waiting
 from agentnb.engine.llm.old_requests import earlier_spellings
 from agentnb.engine.llm.packs import Packer, Regroup, Room, Seat
 from agentnb.engine.llm.question import Question
@@ -95,6 +95,8 @@ class Calls:
         for spelling in () if is_submitted else self._spellings(question):
             if answer := await self._reuse(spelling):
                 return answer
+        if not execution.may_ask:
+            raise Skipped
         task = _in_flight[flight] = asyncio.create_task(self._ask(question, packer))
         task.add_done_callback(lambda task: (_in_flight.pop(flight, None), task.cancelled() or task.exception()))
         try:

@@ -82,7 +82,8 @@ class Sender:
         listed = await self.prices(model)
         if self._ledger and listed is None and self._ledger.budget.cost is not None:
             raise FatalError(unpriced(model))
-        if self.batches and (reply := await self.batches.reply(execution, model, request, listed, attempts)):
+        batches = self.batches if model.has_batches else None  # A shortcut's cheaper model may have none.
+        if batches and (reply := await batches.reply(execution, model, request, listed, attempts)):
             return reply
         route = await self._route(model)
         attempts.started = time.time()  # Loading a model is not part of its first call.
