@@ -39,6 +39,7 @@ from agentnb.templates.jinja import Expression, Text, expression, template
 from agentnb.templates.wrappers import printed
 from agentnb.values import codec
 from agentnb.values.definition import Export
+from agentnb.values.files import File
 from agentnb.values.outputs import Outputs
 
 _PREPARED = "prepared for all rows"
@@ -400,4 +401,6 @@ class LLM(AnsweringNode):
             return None
         item, text = values.get(ITEM), expression(self.cite).evaluate(values)
         page = item.get("page") if isinstance(item, dict) else None
+        if page is None and isinstance(item, dict) and isinstance(item.get("file"), File):
+            page = 1  # A whole file of one page has no form feed to tell that.
         return "" if text is None else printed(text), int(page) if isinstance(page, int | float) else None
