@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentnb import LLM, Agent, Budget, Graph, Subgraph, Template
+from agentnb import LLM, Agent, Budget, File, Graph, Subgraph, Template
 from agentnb.base.errors import AgentnbError, AgentnbWarning, GraphError
 from agentnb.evaluation.improvement.prompts import Prompt
 from agentnb.evaluation.labelling.label import part_of
@@ -334,6 +334,14 @@ def test_choices_from_an_earlier_node_and_a_condition_are_obeyed(graph, server):
     better = graph.improve("triage", INPUTS | {"last": "ticket 35"}, GOLD, budget=PLENTY)
     assert RULE in better.node.prompt and better.node.when and better.node.choices == {"topic": "themes.split()"}
     assert "ticket 36" not in json.dumps(server.requests)
+
+
+def test_the_teacher_reads_a_rows_file(graph, server, pupil, tmp_path):
+    for number, text in enumerate(TICKETS["text"]):
+        (tmp_path / f"{number}.txt").write_text(text)
+    letters = TICKETS.assign(text=[File(f"{number}.txt") for number in range(40)])
+    better = graph.improve("triage", {"tickets": letters}, GOLD, budget=PLENTY, only="prompt")
+    assert RULE in better.node.prompt and re.search(r"text: ticket \d\d", taught(server)[0].prompt)
 
 
 def test_a_map_inside_a_subgraph_is_improved(graph):

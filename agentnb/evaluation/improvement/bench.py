@@ -24,6 +24,7 @@ from agentnb.record.results import Address
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
+from agentnb.values.files import File
 from agentnb.values.types import table_of
 from agentnb.views.run import RunView
 
@@ -36,6 +37,7 @@ _MARGIN = 1.1
 ONE_REWRITE = 1.3
 """In passes over the rows: one to score it, and a little for the teacher and for those that fail early."""
 _ROWS = "rows__"
+_IN_TURN = "{% for part in request %}{{ part }}{% endfor %}"
 _OF_ITS_PLACE = {*Node.model_fields} - {"name", "concurrency", "requests_per_minute", "retries", "timeout"}
 _OF_MANY_ROWS = {"rows_per_call", "shortcut", "agreement"}
 """With these, a row's answer would depend on the rows beside it, and on their examples."""
@@ -166,12 +168,12 @@ class Bench:
                 if call.messages[0]["role"] == "system" and not self.system_message:
                     self.system_message = call.messages[0]["content"]
 
-    def ask(self, teacher: Model, request: str) -> str:
+    def ask(self, teacher: Model, request: list[str | File]) -> str:
         set_aside = self._set_aside(self.best).plus(times(self.best.rate, len(self.rows)))
-        most = self._purse.at_most(teacher, {"messages": [{"role": "user", "content": request}]})
+        most = self._purse.at_most(teacher, {"messages": [{"role": "user", "content": "".join(map(str, request))}]})
         if not self._purse.affords(needed := most.plus(set_aside)):
             raise self._purse.too_small(needed, "asking the teacher")
-        node = LLM(name=f"teacher of {self.task.node.name}", prompt="{{ request }}", model=teacher)
+        node = LLM(name=f"teacher of {self.task.node.name}", prompt=_IN_TURN, model=teacher)
         plan = Plan(Workflow(self.task.workflow.name, nodes={node.name: node}))
         view, _ = self._runner.run(plan, {"request": request}, "the teacher", set_aside)
         return str(view.record.value(Address(node.name)))

@@ -20,7 +20,7 @@ from agentnb.record.calls import Totals
 from agentnb.values.types import rows_of, table_of
 from agentnb.views.wording import count, dollars
 
-_LINES_PRINTED = 80
+_LINES_PRINTED, _CHARACTERS_SHOWN = 80, 200_000
 _CELL_STYLE = (
     "max-height:280px;overflow:auto;margin:0;padding:8px 10px;border:1px solid var(--line);border-radius:6px;"
     "font:12px/1.5 ui-monospace,monospace;white-space:pre-wrap;user-select:all;color:inherit;background:none"
@@ -94,6 +94,8 @@ class Improvement:
             cell = self.cell
         except GraphError as error:
             return "", f"No cell can hold this node, so use graph.add(result.node). {error}"
+        if len(cell) > _CHARACTERS_SHOWN:
+            return "", "Its examples are too large to show in a cell, so use graph.add(result.node)."
         models = (
             each for model in (self.node.model, self.node.embeddings) if model for each in (model, *model.fallback)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,10 +18,12 @@ from agentnb.evaluation.improvement.prompts import Prompt
 from agentnb.evaluation.improvement.purse import OutOfBudget
 from agentnb.evaluation.improvement.task import Known
 from agentnb.models.model import Model
+from agentnb.values.files import File
 
 _MOST_ROUNDS, _PATIENCE = 30, 6
 _WRONG_SHOWN, _RIGHT_SHOWN = 6, 2
 _LONGEST_SHOWN = 2000
+_MARK = re.compile(r"(<file \d+>)")
 _QUOTATION = 30
 """A shorter input may well be a word that a good rule needs."""
 
@@ -62,6 +65,8 @@ class _Adapter:
         self._bench, self._teacher, self._start = bench, teacher, bench.best
         self.prompt = Prompt(self._start.node.prompt, bench.task.workflow.tags)
         self._candidates = {self.prompt.text: self._start}
+        self._files: dict[str, File] = {}
+        """GEPA handles only text, so each stands there as a mark."""
         self._random = random.Random(0)
         self._best, self._rounds, self._last_gain = self._start, 0, 0
         self.error: Exception | None = None
@@ -93,7 +98,7 @@ class _Adapter:
     def ask(self, prompt: Any) -> str:
         if not self.error:
             try:
-                return self._bench.ask(self._teacher, prompt)
+                return self._bench.ask(self._teacher, [self._files.get(part, part) for part in _MARK.split(prompt)])
             except Exception as error:
                 self.error = error
         return ""
@@ -135,10 +140,16 @@ class _Adapter:
     def _lesson(self, row: Known, outcome: Outcome) -> dict[str, str]:
         right = reports.text_of(unwrapped(self._bench.task.answer(row))) or "null"
         return {
-            "Row": reports.cell(row.inputs, _LONGEST_SHOWN),
+            "Row": "\n".join(f"{name}: {self._shown(value)}" for name, value in row.inputs.items()),
             "Its answer": reports.cell(outcome.error or unwrapped(outcome.value or {}), _LONGEST_SHOWN),
             "Verdict": "Right." if outcome.is_right else f"Wrong. It should be: {right}",
         }
+
+    def _shown(self, value: Any) -> str:
+        if not isinstance(value, File):
+            return reports.cell(value, _LONGEST_SHOWN)
+        self._files[mark := f"<file {len(self._files)}>"] = value
+        return mark
 
     def log(self, message: str) -> None:
         """GEPA would print it."""
