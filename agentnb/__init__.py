@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from agentnb.nodes.team import Team as Team
     from agentnb.nodes.template import Template as Template
     from agentnb.nodes.tool import Tool as Tool
+    from agentnb.nodes.write import Write as Write
     from agentnb.plugins.auth import ApiKey as ApiKey
     from agentnb.plugins.auth import Basic as Basic
     from agentnb.plugins.auth import OAuth as OAuth
@@ -75,6 +76,7 @@ _HOMES = {
     "RunStatus": "record.results",
     "SQL": "nodes.sql",
     "Split": "nodes.split",
+    "Write": "nodes.write",
     "StoreError": "base.errors",
     "Subgraph": "nodes.subgraph",
     "Team": "nodes.team",

@@ -246,6 +246,7 @@ class Graph:
         reuse: bool | Literal["recent"] = False,
         pins: bool = True,
         batch: bool = False,
+        trace: bool | Literal["content"] = False,
     ) -> Run[Graph]:
         """Start a run in the background and return it at once.
 
@@ -256,6 +257,7 @@ class Graph:
         a function's only if it was made since the node was declared. `pins=False` is for scoring: nodes answer their
         pinned rows themselves, side effects are previewed, and nothing is saved.
         `batch` sends requests through the provider's batch API, at half price. `resume` collects the replies.
+        `trace` sends OpenTelemetry spans, and with `"content"` the prompts and replies in them.
         """
         options = Options(
             targets=None if targets is None else _names(targets),
@@ -266,6 +268,7 @@ class Graph:
             preview=sample is not None or not pins,
             pins=bool(pins),
             batch=bool(batch),
+            trace=trace,
             breakpoints=set(_names(breakpoints)),
             cluster=launch.cluster_for(executor),
         )

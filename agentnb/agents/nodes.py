@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -117,6 +117,10 @@ class AnsweringNode(AgentNode):
     @property
     def output_names(self) -> list[str] | None:
         return self.shape.names if self.shape else None
+
+    @property
+    def output_schemas(self) -> Mapping[str, Any]:
+        return self.shape.fields if self.shape else {}
 
     def checked(self, value: Any) -> Any:
         if self.shape:

@@ -17,6 +17,7 @@ class Exit(IntEnum):
     FAILED = 1
     BAD_CALL = 2
     PAUSED = 3
+    LOCKED = 4
     INTERRUPTED = 130
     TERMINATED = 143
 

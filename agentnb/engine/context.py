@@ -14,6 +14,7 @@ from agentnb.engine.attaching import with_files
 from agentnb.engine.llm.calls import Calls
 from agentnb.engine.llm.embeddings import embed
 from agentnb.engine.llm.packs import Room, Seat
+from agentnb.engine.rows.gaps import origin_of
 from agentnb.engine.state import approvals
 from agentnb.engine.state.execution import Execution
 from agentnb.engine.state.scope import Scope, with_defaults
@@ -26,7 +27,7 @@ from agentnb.record.events import MemoryLog, ToolCall
 from agentnb.record.recorder import Recorder
 from agentnb.record.results import Address
 from agentnb.spec import tags
-from agentnb.spec.context import Answer, Packing, RunFacts
+from agentnb.spec.context import Answer, Origin, Packing, RunFacts
 from agentnb.spec.node import Container, Node
 from agentnb.spec.operations import Operation, Repeat
 from agentnb.spec.plan import Plan
@@ -83,6 +84,9 @@ class NodeContext(Execution):
         found = read and self.scope.writer_of(read.name)
         writer = self.scope.plan.nodes[found[0]] if found else None
         return writer.output_names or () if read and writer and not writer.writes[read.name] else ()
+
+    def origin_of(self, source: str) -> Origin:
+        return origin_of(self, source)
 
     def render(self, source: str) -> str:
         return tags.render(source, self.values)

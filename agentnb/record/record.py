@@ -140,6 +140,11 @@ class Record:
         rows = self._rows.get(address)
         return rows if rows and (rows.current or set_aside) else None
 
+    @property
+    def rows_failed(self) -> int:
+        """In all maps. A row whose subgraph failed counts, and so do the failed rows inside it."""
+        return sum(rows.counts()[NodeStatus.FAILED] for rows in list(self._rows.values()) if rows.current)
+
     def maps_around(self, address: Address) -> list[Rows]:
         """For each row in `address`, the map that has it."""
         found: list[Rows] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
@@ -71,6 +71,26 @@ class RunFacts(NamedTuple):
         return bool(self.preview or self.offline or self.draw)
 
 
+class Failure(NamedTuple):
+    """One that the run went on after."""
+
+    node: str
+    rows: int
+    is_allowed: bool
+    """By `max_failed`."""
+
+
+class Origin(NamedTuple):
+    """How some rows came about."""
+
+    gaps: Collection[int] | None
+    """The positions of those that failed, were skipped or were rejected. `None` if they are not a map's."""
+    maps: Sequence[Node]
+    """The maps whose outputs are among their columns, in order."""
+    failures: Sequence[Failure]
+    """Anywhere before the node."""
+
+
 class Cached(NamedTuple):
     value: Any
     files: Sequence[Path]
@@ -125,6 +145,9 @@ class Context(Protocol):
 
     def outputs_of(self, name: str) -> Sequence[str]:
         """The outputs that the writer of `values[name]` declares, if any."""
+
+    def origin_of(self, source: str) -> Origin:
+        """Of the rows that the expression `source` gives."""
 
     def render(self, source: str) -> str: ...
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import threading
+import time
 import zlib
 from bisect import bisect_left
 from collections import OrderedDict
@@ -31,6 +32,7 @@ from agentnb.values.types import SCALARS
 _parse = json.JSONDecoder().raw_decode
 _CHUNK_CHARACTERS = 64_000
 _CHUNKS_KEPT = 64
+_FIGURES_SECONDS = 0.5
 _MOST_LIGHT, _LIGHT_CHARACTERS = 20_000, 400
 _DAMAGE = (zlib.error, ValueError, LookupError, TypeError)
 
@@ -46,6 +48,7 @@ class Journal:
         self.codec = EventCodec(self._tables, self._warn_of_loss)
         self._lock = threading.Lock()
         self._committed = 0
+        self._figures_due = 0.0
         self._tail: list[Event] = []
         """The events after the `_committed` first."""
         self._definition: Callable[[], dict[str, Any]] | None = None
@@ -212,6 +215,7 @@ class Journal:
                 held[number] = event
         statuses = [each.fields["status"].value for each in events if type(each) is Changed and "status" in each.fields]
         definition = to_json(define()) if define else ""
+        figures = self._figures() if statuses or time.monotonic() > self._figures_due else None
 
         def write(connection: sqlite3.Connection) -> None:
             if definition:
@@ -219,8 +223,10 @@ class Journal:
             self._tables.write(connection)
             insert(connection, "into events", packed)
             if statuses:
-                listed = (statuses[-1], record.options.get("sample"), record.id)
-                connection.execute("update runs set status = ?, sample = ? where id = ?", listed)
+                connection.execute("update runs set status = ? where id = ?", (statuses[-1], record.id))
+            if figures:
+                update = "update runs set sample = ?, rows_failed = ?, spent = ?, seconds = ? where id = ?"
+                connection.execute(update, (*figures, record.id))
 
         def committed() -> None:
             self._tables.written()
@@ -236,6 +242,12 @@ class Journal:
                     self._keep_chunk(first, lines)
 
         return Batch(write, committed)
+
+    def _figures(self) -> tuple[Any, ...]:
+        """For the list of runs. They are written now and then on the way, so that a killed run has them too."""
+        record, self._figures_due = self.record, time.monotonic() + _FIGURES_SECONDS
+        seconds = record.seconds + (time.time() - since if (since := record.since) else 0)
+        return record.options.get("sample"), record.rows_failed, record.totals().spent, seconds
 
     def failed(self, error: StoreError) -> None:
         self.on_error(error)

@@ -14,6 +14,9 @@ create table memos (key text primary key, kind text not null, created real not n
 
 _SINCE_2 = """
 alter table runs add column sample integer;
+alter table runs add column rows_failed integer;
+alter table runs add column spent real;
+alter table runs add column seconds real;
 -- A run's events, a line each, from the one numbered `first`.
 create table events (run text not null, first integer not null, lines blob not null);
 create unique index events_by_run on events (run, first);

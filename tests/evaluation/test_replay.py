@@ -145,7 +145,7 @@ def test_a_recording_saved_again_on_windows_still_works(graph, tickets, recorded
         (None, "cannot be read"),
         ('{"format": ', "not valid JSON.*line 1"),
         ('{"format": "agentnb/1"}', "is not a recording"),
-        ('{"format": "agentnb-recording/2"}', "Upgrade"),
+        ('{"format": "agentnb-recording/3"}', "Upgrade"),
         (json.dumps({"format": "agentnb-recording/1", "graph": "", "calls": [{}], "tool_calls": []}), "damaged"),
     ],
 )

@@ -83,6 +83,8 @@ class Options:
     """Holds `budget` across several runs, such as those of a sweep."""
     batch: bool = False
     """Requests go through the provider's batch API."""
+    trace: bool | str = False
+    """Spans are sent, and with `content` the prompts and replies in them."""
     default: Model | None = field(default_factory=default_model)
     """What the environment gave, as the run began, to nodes that name no model."""
     preview: bool = False
@@ -129,7 +131,9 @@ class Options:
         """What a later process needs to resume."""
         parts = {"model": self.model and self.model.dump(), "budget": self.budget and self.budget.dump()}
         parts |= {"default": self.default and self.default.dump()}
-        plain = {name: getattr(self, name) for name in ("targets", "sample", "seed", "preview", "pins", "batch")}
+        plain = {
+            name: getattr(self, name) for name in ("targets", "sample", "seed", "preview", "pins", "batch", "trace")
+        }
         return plain | parts | {"stand_in": self.stand_in is not None}
 
     @classmethod

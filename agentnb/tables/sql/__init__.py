@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agentnb.base.errors import FatalError, NodeError, require, suggest
 from agentnb.tables.sql.address import Address, Database
-from agentnb.tables.sql.request import Request
+from agentnb.tables.sql.request import Request, Stopper
 from agentnb.tables.sql.tokens import only_reads, statements
 
 if TYPE_CHECKING:
@@ -50,14 +50,26 @@ def check_driver(database: Database) -> None:
         alchemy.engine_for(database, read_only=False)
 
 
-async def interruptible(request: Request, blocking: Blocking = asyncio.to_thread) -> pd.DataFrame:
-    """`execute` on the thread that `blocking` provides. Cancelling this interrupts the query."""
+class _Stoppable(Protocol):
+    stopper: Stopper
+
+
+_Job = TypeVar("_Job", bound=_Stoppable)
+_T = TypeVar("_T")
+
+
+async def stoppable(work: Callable[[_Job], _T], job: _Job, blocking: Blocking) -> _T:
+    """`work` on the thread that `blocking` provides. Cancelling this interrupts the database."""
     try:
-        table: pd.DataFrame = await blocking(execute, request)
+        result: _T = await blocking(work, job)
     except asyncio.CancelledError:
-        request.stopper.stop()
+        job.stopper.stop()
         raise
-    return table
+    return result
+
+
+async def interruptible(request: Request, blocking: Blocking = asyncio.to_thread) -> pd.DataFrame:
+    return await stoppable(execute, request, blocking)
 
 
 async def select(

@@ -32,7 +32,7 @@ def run(request: Request) -> pd.DataFrame:
     database = request.database
     if request.confined:
         _check_confined(request.sql, database.dialect)
-    with _connect(database, request.confined) as connection:
+    with connect(database, request.confined) as connection:
         driver: Any = connection.connection.driver_connection
         interrupt = next(filter(None, (getattr(driver, name, None) for name in ("interrupt", "cancel"))), driver.close)
         try:
@@ -72,7 +72,7 @@ def engine_for(database: Database, read_only: bool) -> sa.Engine:
         raise FatalError(f"{database.shown} is not a URL like postgresql://user@host:5432/database.") from None
 
 
-def _connect(database: Database, read_only: bool) -> sa.Connection:
+def connect(database: Database, read_only: bool) -> sa.Connection:
     try:
         return engine_for(database, read_only).connect().execution_options(no_parameters=True)
     except sa.exc.SQLAlchemyError as error:

@@ -55,7 +55,7 @@ def run(request: Request) -> pd.DataFrame:
         sql = "".join(
             re.sub("['\"]", " ", each.text) if each.kind == "comment" else each.text for each in tokenize(sql)
         )
-    with _connected(request) as connection, request.stopper.by(connection.interrupt):
+    with connected(request) as connection, request.stopper.by(connection.interrupt):
         try:
             for name, frame in frames.items():
                 connection.register(renamed.get(name, name), frame.relation(connection, renamed))
@@ -96,7 +96,7 @@ def _shared() -> Connection:
 
 
 @contextlib.contextmanager
-def _connected(request: Request) -> Iterator[Connection]:
+def connected(request: Request) -> Iterator[Connection]:
     file, reads = request.database.file, only_reads(request.sql)
     if file is None or file.is_dir():
         # A cursor has its own temporary tables, and costs a hundredth of a new database.
