@@ -8,16 +8,18 @@ from typing import Any
 
 from agentnb import loading
 from agentnb.base.errors import GraphError, a_kind, suggest
+from agentnb.formats.arguments import REFERENCE
 from agentnb.graph import Graph
 from agentnb.magic.cell import declare, warn_of_cycle
 from agentnb.magic.line import Line, Value, parse_line
-from agentnb.magic.options import flag_of, read_options, resolved
+from agentnb.magic.options import Option, flag_of, read_options, resolved
 from agentnb.magic.parts import Place
 from agentnb.magic.run_options import run_arguments
 from agentnb.magic.session import Session, warn_again
 from agentnb.magic.statements import Head, head_of
 from agentnb.magic.vocabulary import COMMANDS, graph_variable, help_on, own_kinds, usage
 from agentnb.models.model import Model
+from agentnb.record.results import RunStatus
 from agentnb.run import Run
 from agentnb.spec.tags import Tag
 from agentnb.spec.workflow import Workflow
@@ -34,10 +36,22 @@ def obey(session: Session, text: str) -> Any:
     if first not in COMMANDS:
         raise GraphError(f"%workflow has no command {first!r}.{suggest(first, [*COMMANDS, *own_kinds()])}")
     line.arguments = line.arguments.after(1)
-    if first in ("run", "debug") and line.words:
-        line.options.setdefault("input", []).append(line.arguments)
+    if first in ("run", "debug"):
+        _gather_inputs(line, COMMANDS[first].options)
     options = read_options(line, COMMANDS[first].options)
     return getattr(_Call(session, first, line, graph_variable(options), options, head_of(text)), first)()
+
+
+def _gather_inputs(line: Line, known: dict[str, Option]) -> None:
+    """NAME=VALUE stands before the options, or after one that takes no value, as in `--batch n=5`."""
+    inputs = [line.arguments] if line.words else []
+    for keyword, values in line.options.items():
+        option = known.get(keyword.removeprefix("no_"))
+        if option and option.types == {bool} and "=" in values[-1].typed:
+            inputs.append(values.pop())
+            values.append(Value())
+    if inputs:
+        line.options.setdefault("input", []).extend(inputs)
 
 
 @dataclass
@@ -56,7 +70,10 @@ class _Call:
         self._graph.display(**self.options)
 
     def run(self) -> Run:
-        return self._graph.run(**run_arguments(self.session, self._graph, self.options))
+        run = self._graph.run(**run_arguments(self.session, self._graph, self.options))
+        if self.options.get("batch") and run.status is RunStatus.PAUSED and run.questions().empty:
+            print(f"To collect the replies, also after a restart: {self.variable}.last_run.resume().wait()")
+        return run
 
     def debug(self) -> Any:
         return self._graph.debug(**run_arguments(self.session, self._graph, self.options))
@@ -82,6 +99,8 @@ class _Call:
         what, value = self._name_and_value()
         if what not in ("model", "goal", "name") or not value.typed:
             raise self._misused()
+        if not REFERENCE.fullmatch(self.options.get("api_key", "@none")):
+            raise GraphError("That would be saved with the cell. Write --api-key @VARIABLE or --api-key-env NAME.")
         given = self._resolved(value.text)
         if what == "model" and self.options:
             settings = self._resolved(self.options)

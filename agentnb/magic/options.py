@@ -19,9 +19,9 @@ from agentnb.tables.documents import parse_document
 
 LookUp = Callable[[str], Any]
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-DATA_OPTIONS = ("for_each", "over", "left", "right")
+DATA_OPTIONS = ("for_each", "over", "left", "right", "rows")
 """Expressions for the rows that a node works through."""
-_EXPRESSIONS = (*DATA_OPTIONS, "when")
+_EXPRESSIONS = (*DATA_OPTIONS, "when", "cite", "check")
 _NEXT_PAIR = r"(?=[,\s]+[\w.-]+=(?!=)|[,\s]*$)"
 _PAIR = re.compile(rf"([\w.-]+)\s*=\s*({QUOTED}|(?:\{{\{{.*?\}}\}}|.)*?){_NEXT_PAIR}")
 
@@ -54,6 +54,8 @@ class Option:
                 first = first | other
             elif isinstance(first, list) and isinstance(other, list):
                 first = first + other
+            elif self.keyword == "check":
+                first = [first, other] if isinstance(first, str) else [*first, other]
             else:
                 raise GraphError("it is given twice. Keep one.")
         return first
@@ -65,12 +67,16 @@ class Option:
         if not value.typed:
             raise GraphError(f"it needs a value. {self.description}".strip())
         if self.keyword in _EXPRESSIONS:
-            return straightened(text)
+            # Of an option that takes several expressions, those in a list are in quotes.
+            is_list = list in accepted and re.fullmatch(rf"\[ *(?:(?:{QUOTED}) *,? *)+\]", text)
+            return _data(text) if is_list else straightened(text)
         if re.match(r"\[|\{(?![{%])", text) and accepted - {str, int, float, bool, Literal}:
             return _data(text)
         if accepted <= {list, tuple}:
             parts = map(unquoted, (word.rstrip(",") for word in value.words))
             return [name.strip() for part in parts for name in part.split(",") if name.strip()]
+        if self.keyword == "choices" and _PAIR.match(text):
+            return {output: _labels(value) for output, value in _PAIR.findall(text)}
         if accepted == {dict} and not REFERENCE.fullmatch(text):
             return _mapping(text, typed=Any in typing.get_args(next(_alternatives(self.annotation))))
         return text
@@ -154,6 +160,17 @@ def _data(text: str) -> Any:
         return parse_yaml(f"value: {straightened(text)}")["value"]
     except GraphError:
         raise GraphError(f"{brief(text, 60)} is not valid JSON or YAML. Check its brackets and quotes.") from None
+
+
+def _labels(typed: str) -> Any:
+    """A list or a dict, labels between commas or bars, or else an expression."""
+    text = unquoted(typed)
+    if re.fullmatch(r"\[[^\]]*\]|\{(?!\{).*\}", text):
+        return _data(text)
+    # With a space beside it, a bar is a filter's.
+    if re.fullmatch(r"\w[\w -]*(?:, *\w[\w -]*)+|\w[\w -]*(?:(?<! )\|\w[\w -]*)+", text):
+        return [label.strip() for label in re.split("[,|]", text)]
+    return straightened(text)
 
 
 def _mapping(text: str, typed: bool) -> dict[str, Any]:

@@ -20,6 +20,7 @@ def _options(*options: Option) -> dict[str, Option]:
 
 
 _INTO = _options(Option("into", str, "The variable that holds the graph, if not `graph`."))
+_KEY = _options(Option("api_key", str, "The @variable that holds the key."))
 _INPUT = Option("input", dict[str, str], "Inputs of the run, as NAME=VALUE.")
 _SAMPLE = Option("sample", int, "Run on this many rows.")
 _SEED = Option("seed", int, "Draw the sample at random, rather than take the first rows.")
@@ -52,7 +53,7 @@ COMMANDS = {
     "debug": Command("[NAME=VALUE ...]", _RUN | _INTO),
     "connect": Command("SOURCE TARGET", options_of(Edge, "source", "target") | _INTO),
     "disconnect": Command("SOURCE TARGET"),
-    "set": Command("model|goal|name VALUE", options_of(Model, "name") | _INTO),
+    "set": Command("model|goal|name VALUE", options_of(Model, "name") | _KEY | _INTO),
     "tag": Command("NAME VALUE", _options(Option("file", str, "A path or URL, in place of the value.")) | _INTO),
     "export": Command(
         "FILE", _options(Option("overwrite", bool, "Replace a file that is not an earlier export.")) | _INTO

@@ -140,7 +140,9 @@ def test_a_node_whose_cell_is_not_in_the_saved_notebook_is_marked_and_warned_of(
     send("graph.display()")
     assert 'doubtful" data-node="ask"' in (svg := notebook.shown("image/svg+xml")[0])
     assert 'doubtful" data-node="kept"' not in svg
-    with pytest.warns(AgentnbWarning, match="'ask' is still in the graph, though its cell was changed or deleted") as told:
+    with pytest.warns(
+        AgentnbWarning, match="'ask' is still in the graph, though its cell was changed or deleted"
+    ) as told:
         send("graph.run()")
     assert "ipython-input" in told[0].filename
     send(ASK), send("graph.display()")

@@ -1,4 +1,5 @@
 import _thread
+import re
 import sqlite3
 import threading
 from contextlib import closing
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.server import Status
+from tests.support.vendors import Vendor
 
 
 @pytest.fixture
@@ -140,3 +142,34 @@ def test_cells_take_a_key_a_seed_flow_and_an_approvals_text(notebook):
     notebook("run = %workflow run")
     assert notebook["run"].questions().text.iloc[0] == "HI A!"
     assert notebook["run"].graph.plan.flowing == {"loud": "hello"}
+
+
+def test_a_batch_is_sent_from_a_line_and_collected_as_its_output_says(notebook):
+    with closing(Vendor("chat")) as vendor:
+        notebook.shell.user_ns["model"] = vendor.model()
+        notebook("%%workflow llm ask --for-each range(n) --model @model\nOn {{ item }}")
+        for _ in range(2):
+            assert notebook("%workflow run --batch n=2").status == "paused"
+        advice = notebook.output.stdout.partition("restart: ")[2].splitlines()[0]
+        vendor.finish()
+        assert notebook(advice)["ask"] == ["echo: On 0", "echo: On 1"]
+        assert ([len(job.requests) for job in vendor.jobs.values()], vendor.heard) == ([2], [])
+
+
+def test_prices_in_a_result_are_not_maths_and_a_reply_is_not_cut_short(notebook):
+    notebook("%%workflow template a --for-each [1] --run\nCosts $5 but worth $10, " + "and so on " * 8 + "to the end")
+    assert re.match(r'(?s)<div class="[^"]*mathjax_ignore">.*to the end', notebook.shown("text/html")[-1])
+    assert type(notebook.graph.last_run.show("a")) is type(notebook.graph.last_run.outputs("a"))
+
+
+def test_documents_go_from_files_to_an_answer_by_cells_alone(notebook, server):
+    Path("a.txt").write_text("Apples are red. Apples are round.")
+    server.script = lambda request: {"topic": "fruit"} if "Topic" in request.prompt else "All about apples"
+    notebook("%workflow files letters --pattern *.txt")
+    notebook("%workflow split passages --over letters --size 20")
+    notebook("%workflow pairs alike --left passages --on text --k 1")
+    notebook("%%workflow llm topics --for-each passages --choices topic=fruit|cars\nTopic? {{ item.text }}")
+    notebook("%%workflow reduce gist --over topics --size 2000\nSum up {{ items }}")
+    run = notebook("%workflow run")
+    assert (list(run["topics"].topic), run["gist"]) == (["fruit", "fruit"], "All about apples")
+    assert set(run["alike"].left_text) <= set(run["passages"].text) and len(run["alike"])
