@@ -32,6 +32,7 @@ from agentnb.views.wording import dollars
 if TYPE_CHECKING:
     import pandas as pd
 
+    from agentnb.evaluation.audit import Audit
     from agentnb.evaluation.scoring import Evaluation
     from agentnb.widgets.protocols import GraphLike
 
@@ -474,6 +475,12 @@ class Run(Generic[G]):
         from agentnb.evaluation.shares import shares
 
         return shares(self, node, output)
+
+    def audit(self, node: str) -> Audit:
+        """What the node's shortcut asked and saved, and the agreement with its model that was proven."""
+        from agentnb.evaluation.audit import audit
+
+        return audit(self.view, node)
 
     def record(self, path: str | PathLike[str]) -> None:
         """Write the run's model and tool calls to a file that `graph.run(replay=path)` answers from."""
