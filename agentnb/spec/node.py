@@ -21,6 +21,7 @@ from agentnb.values.definition import Definition
 if TYPE_CHECKING:
     from agentnb.spec.context import Cache, Context
     from agentnb.spec.plan import Plan
+    from agentnb.spec.stages import Staging
     from agentnb.spec.workflow import Resource, Workflow
 
 ITEM = "item"
@@ -206,6 +207,11 @@ class Node(Definition):
     def requests_per_row(self) -> float:
         """For a node that `asks_once`: more with samples, and a fraction where rows share a request."""
         return 1
+
+    @property
+    def staging(self) -> Staging | None:
+        """For a map that decides which of its rows are run, and when."""
+        return None
 
     @property
     def own_column(self) -> str | None:
