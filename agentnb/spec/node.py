@@ -97,10 +97,10 @@ class Node(Definition):
     """Whether a run with an executor sends the node's work to the cluster."""
     tuning: ClassVar[frozenset[str]] = frozenset(
         {"description", "concurrency", "requests_per_minute", "priority", "retries", "timeout", "cache", "on_error"}
-        | {"flow"}
+        | {"flow", "max_failed"}
     )
     """Fields that leave a finished value valid when they are edited."""
-    newer: ClassVar[frozenset[str]] = frozenset({"key", "flow"})
+    newer: ClassVar[frozenset[str]] = frozenset({"key", "flow", "max_failed"})
     """Fields that the first format of the export lacks."""
     calls_one_tool: ClassVar[bool] = False
     """Whether its work is one tool call, with any model calls before that."""
@@ -130,6 +130,9 @@ class Node(Definition):
     retries: int = Field(default=0, ge=0, description="Further tries after a failure.")
     timeout: PositiveFloat | None = Field(default=None, description="Seconds for one try, of one row.")
     on_error: Literal["fail", "continue"] = Field(default="fail", description="`continue` goes on with gaps.")
+    max_failed: float | None = Field(
+        default=None, ge=0, le=1, description="Go on with gaps up to this share of the rows, and fail beyond it."
+    )
     cache: bool | str | None = Field(default=None, description="Reuse values: true, or an age such as 1d.")
     save_to: TemplateText | None = Field(default=None, description="`memory`, or a file to write the value to.")
 
@@ -144,6 +147,8 @@ class Node(Definition):
             raise ValueError("group_by needs for_each, the table to group")
         if (self.key or self.flow) and not self.for_each:
             raise ValueError(f"{'key' if self.key else 'flow'} needs for_each, the rows that it is about")
+        if self.max_failed is not None and not self.for_each:
+            raise ValueError("max_failed needs for_each, the rows that may fail. Without rows, use on_error='continue'")
         if self.group_by and set(self.key) not in (set(), set(self.group_by)):
             raise ValueError("a group is identified by its group_by columns. Leave key out")
         if isinstance(self.cache, str) and seconds_in(self.cache) is None:
@@ -189,6 +194,11 @@ class Node(Definition):
     def output_names(self) -> list[str] | None:
         """The keys of the value, when they are known before the run."""
         return None
+
+    @property
+    def output_schemas(self) -> Mapping[str, Any]:
+        """The JSON Schema of each output that has one."""
+        return {}
 
     def fields_read(self, name: str) -> tuple[str, ...] | None:
         """The fields of `name` that the kind reads, or `None` if it may read any."""
@@ -341,6 +351,12 @@ class Node(Definition):
     def _own_signature(self) -> str:
         fields = self.model_dump_json(exclude_defaults=True, exclude={"name", *self.tuning})
         return digest_text(self.kind + fields)
+
+    def goes_on_after(self, failed: int, rows: int) -> bool:
+        """Whether so many failed rows leave gaps, rather than fail the node."""
+        if self.max_failed is None or not failed:
+            return not failed or self.on_error == "continue"
+        return failed / rows <= self.max_failed
 
     @property
     def columns(self) -> Columns:
