@@ -1,14 +1,17 @@
-"""The public names, signatures, magics and flags. A line of the pinned file may be extended, but never taken back.
+"""The public names, signatures, magics and flags.
 
-After a deliberate addition, write the file again with: python -m tests.test_public_surface
+After a deliberate addition, write the pinned file again with: python -m tests.test_public_surface
+That refuses to drop anything. The file of each release, in its folder of fixtures, is never written again.
 """
 
 import dataclasses
 import inspect
+import re
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 import typer
 from pydantic import BaseModel
 
@@ -86,5 +89,59 @@ def test_the_public_surface_is_as_pinned():
     assert list(surface()) == PINNED.read_text("utf-8").splitlines()
 
 
+def promises(lines):
+    """Each name, argument and flag by itself. An argument that may be given by position has its position too."""
+    found, owner = set(), ""
+    for line in lines:
+        name, _, arguments = line.strip().removesuffix(")").partition("(")
+        if line[0] in "$%":
+            command, *flags = re.split(r" (?=-)", line)
+            command, _, kinds = command.partition(" ") if command.startswith("%%") else (command, "", "")
+            found |= {command, *(f"{command} {each}" for each in (*flags, *filter(None, kinds.split("|"))))}
+            continue
+        owner, name = (owner, owner + name) if line[0] == " " else (name, name)
+        found.add(name)
+        by_position = not name.startswith("every") and not _is_definition(name)
+        for at, argument in enumerate(
+            re.findall(r"(?:^|, )(\*{0,2}\w*)(?==|,|$)", re.sub(r"\(.*?\)|'.*?'", "", arguments))
+        ):
+            by_position &= not argument.startswith("*")
+            if argument and argument[0] != "*":
+                found |= {f"{name}({argument})", *[f"{name}({argument} at {at})"] * by_position}
+    return found
+
+
+def _is_definition(name):
+    module, _, last = name.rpartition(".")
+    thing = getattr(import_module(module), last, None) if module in MODULES else None
+    return inspect.isclass(thing) and issubclass(thing, BaseModel)
+
+
+def broken(released, now):
+    return sorted(promises(released) - promises(now))
+
+
+@pytest.mark.parametrize("released", sorted(PINNED.parent.glob(f"*/{PINNED.name}")), ids=lambda path: path.parent.name)
+def test_no_released_name_or_argument_has_gone(released):
+    assert broken(released.read_text("utf-8").splitlines(), list(surface())) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gone"),
+    [
+        ("    .remove(", "    .drop(", "agentnb.Graph.remove"),
+        (", budget=None", "", "agentnb.Graph.run(budget)"),
+        (".open_run(id)", ".open_run(new, id)", "agentnb.Graph.open_run(id at 0)"),
+        (" --no-cache", "", "$ agentnb run --no-cache"),
+        ("|sql", "", "%%workflow sql"),
+    ],
+)
+def test_that_check_can_fail(old, new, gone):
+    lines = PINNED.read_text("utf-8").splitlines()
+    assert gone in broken(lines, [line.replace(old, new) for line in lines])
+
+
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in surface()), "utf-8")
+    if gone := broken(PINNED.read_text("utf-8").splitlines(), lines := list(surface())):
+        raise SystemExit(f"Programs that use these would break: {', '.join(gone)}")
+    PINNED.write_text("".join(f"{line}\n" for line in lines), "utf-8")

@@ -1,4 +1,4 @@
-"""The failures that `on_error="continue"` let pass, in words."""
+"""The failures that `on_error="continue"` or `max_failed` let pass, in words."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from agentnb.views.run import RunView
 def gaps(view: RunView) -> list[str]:
     """A sentence for each node that went on after a failure."""
     with view.record.lock:
-        found = (_told(view, path) for path, _, node in view.plan.walk() if node.on_error == "continue")
+        found = (
+            _told(view, path) for path, _, node in view.plan.walk() if node.on_error == "continue" or node.max_failed
+        )
         return list(filter(None, found))
 
 
