@@ -24,6 +24,9 @@ class Entry(NamedTuple):
     created: float
     status: RunStatus
     sample: int | None
+    rows_failed: int | None
+    spent: float | None
+    seconds: float | None
 
 
 def entries(store: Store | None, graph: str | None = None, most: int = -1) -> list[Entry]:
@@ -31,13 +34,13 @@ def entries(store: Store | None, graph: str | None = None, most: int = -1) -> li
     if store is None:
         return []
     found = store.read(
-        "select id, graph, created, status, sample from runs where ? is null or graph = ? "
-        "order by created desc limit ?",
+        "select id, graph, created, status, sample, rows_failed, spent, seconds from runs "
+        "where ? is null or graph = ? order by created desc limit ?",
         (graph, graph, most),
     )
     return [
-        Entry(id, name, created, _status(store, id, status), sample or _sample_in_format_1(store, id))
-        for id, name, created, status, sample in found
+        Entry(id, name, created, _status(store, id, status), sample or _sample_in_format_1(store, id), *figures)
+        for id, name, created, status, sample, *figures in found
     ]
 
 
