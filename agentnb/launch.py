@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from agentnb.base import errors, notebook, threads
-from agentnb.base.errors import FatalError, GraphError, a_kind, require
+from agentnb.base.errors import AgentnbError, FatalError, GraphError, a_kind, require
 from agentnb.base.files import files_unchanged
 from agentnb.base.garbage import collecting_rarely
 from agentnb.base.secrets import is_credential, protect, protect_environment
@@ -86,6 +86,8 @@ def check(plan: Plan, inputs: Mapping[str, Any], options: Options) -> None:
         problems.append(f"sample is a number of rows, at least 1, not {options.sample!r}.")
     if options.seed is not None and (type(options.seed) is not int or options.sample is None):
         problems.append("seed is a whole number that draws a sample at random, as in sample=100, seed=1.")
+    if options.trace not in (True, False, "content"):
+        problems.append(f"trace is True, False or 'content', not {options.trace!r}.")
     needed = plan.needed_for(options.targets) if options.targets and not problems and not plan.cycle else None
     problems += validation.problems(plan, inputs, needed)
     problems += dict.fromkeys(_memory_problems(plan, needed))
@@ -159,6 +161,7 @@ def launch(
     journal = Journal(kept, id, name, now) if store is True else None
     record = journal.record if journal else Recorder(id, name, now, MemoryLog())
     controller, options.remember = Controller(plan, record, options, kept, journal), _remember
+    _trace(controller)
     with controller.holding():
         if journal:
             journal.define(partial(_definition, plan, default_model()))
@@ -183,6 +186,15 @@ def launch(
             invalidation.forget_steps(plan, record, outdated | (redone - _around(outdated)))
         controller.start(Stepping(0) if paused else None)
     return controller
+
+
+def _trace(controller: Controller) -> None:
+    if controller.options.trace and not controller.on_rest:
+        for module in ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"):
+            require(module, "trace")
+        from agentnb.tracing import Trace
+
+        controller.on_rest = Trace(controller, controller.options.trace == "content").rest
 
 
 def _around(paths: set[str]) -> set[str]:
@@ -226,6 +238,10 @@ def adopt(controller: Controller, plan: Plan) -> None:
     _check_built_with(plan, options)
     _protect(inputs)
     options.remember = _remember
+    try:
+        _trace(controller)
+    except AgentnbError as error:  # It was asked for when the run began, perhaps on another machine.
+        errors.warn(f"The run goes on without its trace. {error}")
     new = signatures(plan, options)
     differing = changed(record.signatures, new)
     # A pin that came or went leaves the node's other rows as they are.

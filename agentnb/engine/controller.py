@@ -45,6 +45,8 @@ class Controller(RunState):
         super().__init__(plan, record, options, store, journal)
         self.idle = threading.Event()
         self.idle.set()
+        self.on_rest: Callable[[], None] | None = None
+        """Called off the engine's loop when a session has ended, before anyone who waits for it goes on."""
         self._control = threading.RLock()
         self._session: Session | None = None
         self._cancel: Callable[[], object] = lambda: None
@@ -177,6 +179,8 @@ class Controller(RunState):
         try:
             if self.journal:
                 self.journal.release()
+            if self.on_rest:
+                self.on_rest()
         except Exception as error:
             self.record.change(status=RunStatus.FAILED, reason=str(error))
         finally:
