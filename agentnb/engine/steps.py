@@ -32,10 +32,11 @@ def upcoming(plan: Plan, record: Record, inside: str) -> Address | None:
 
 def _open_places(record: Record, path: str, node: Node) -> Iterator[Address]:
     """Where the graph of the subgraph node at `path` has begun and not ended."""
-    unfinished = [NodeStatus.PENDING, *[NodeStatus.FAILED] * (node.on_error == "fail")]
     for address, result in record.latest(path).items():
         if result.status not in SETTLED:
             rows = record.rows(address)
+            keeps_gaps = rows and node.goes_on_after(rows.counts()[NodeStatus.FAILED], len(rows))
+            unfinished = [NodeStatus.PENDING, *[NodeStatus.FAILED] * (not keeps_gaps)]
             begun = (at for at in rows.having(*unfinished) if rows.numbers[at]) if rows else ()
             yield from (address.row(rows.ids[at]) for at in begun) if rows else [address]
 

@@ -82,7 +82,8 @@ class Corrections:
         invalidation.reopen_row(record, rows, id, result._replace(basis=basis))
         invalidation.reopen(record, address)
         invalidation.reopen_around(self._locator, record, address, on_purpose=True)
-        if rows.counts().keys() <= {*SETTLED, *[NodeStatus.FAILED] * (node.on_error == "continue")}:
+        counts = rows.counts()
+        if counts.keys() <= {*SETTLED, NodeStatus.FAILED} and node.goes_on_after(counts[NodeStatus.FAILED], len(rows)):
             record.emit(Put(address, Result(NodeStatus.COMPLETED, Derived.FROM_ROWS, "", time.time(), details=details)))
 
     def _settle_doubts(self, results: list[Result | None], value: Any, is_their_value: bool) -> None:
