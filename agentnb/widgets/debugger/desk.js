@@ -203,6 +203,7 @@ function render({ model, el }) {
         add(fields, "dt", { textContent: name });
         add(fields, "dd", { textContent: value });
       }
+      for (const src of shown.pictures) add(add(fields, "dd"), "img", { src, alt: "The row's file" });
       text.rows = Math.min(14, 3 + shown.text.split("\n").length + Math.floor(shown.text.length / 80));
     }
     question.textContent = shown.question;

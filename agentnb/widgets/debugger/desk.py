@@ -22,6 +22,7 @@ from agentnb.engine.rows.questions import Asked, answer_in, verdict_in
 from agentnb.engine.state.approvals import answer_key
 from agentnb.record.results import Address, NodeStatus, Result
 from agentnb.spec.node import ITEM
+from agentnb.views import previews
 from agentnb.views.paging import whole_text
 from agentnb.views.run import RunView
 from agentnb.widgets.debugger import parts
@@ -115,6 +116,7 @@ class Desk(Grid):
             "bare": asked.detail("text") is None and not asked.detail("tool"),
             "problem": plain(asked.reason) if has_problem else "",
             "fields": [[plain(name), _in_full(value)] for name, value in fields.items()],
+            "pictures": list(filter(None, map(previews.url_of, fields.values()))),
         }
 
     # What the person does.

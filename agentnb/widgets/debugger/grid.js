@@ -71,7 +71,7 @@ function mountGrid(model, el, own = null) {
     if (own) add(line, "th");
   }
 
-  function drawRow(body, { position, label, cells, status, glyph, tag }, { columns, picked, numbered }) {
+  function drawRow(body, { position, label, cells, pictures, status, glyph, tag }, { columns, picked, numbered }) {
     const line = add(body, "tr", { className: status ?? "", ariaSelected: picked?.[0] === position });
     const head = add(line, "th");
     if (status) add(head, "span", { className: `badge ${status}`, textContent: glyph, title: status });
@@ -80,6 +80,7 @@ function mountGrid(model, el, own = null) {
     if (numbered) add(line, "th", { textContent: label });
     cells.forEach((text, column) => {
       const cell = add(line, "td", { textContent: text, onclick: () => pick(position, column) });
+      if (pictures[column]) cell.prepend(add(cell, "img", { src: pictures[column], alt: "", className: "thumbnail" }));
       cell.classList.toggle("numeric", columns[column].numeric);
       cell.classList.toggle("long", text?.length > LONG);
       cell.classList.toggle("gap", text === null);

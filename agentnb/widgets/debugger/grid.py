@@ -15,6 +15,7 @@ from agentnb.base.markup import plain
 from agentnb.base.secrets import redact
 from agentnb.tables.writing import csv_bytes
 from agentnb.values.types import is_missing
+from agentnb.views import previews
 from agentnb.views.marks import GLYPHS
 from agentnb.views.paging import Pages, Query, can_fail, cell_text
 from agentnb.widgets.debugger import parts
@@ -127,6 +128,7 @@ class Grid(anywidget.AnyWidget):
         statuses = list(part["_status"]) if can_fail(part) else [None] * len(part)
         rows = [
             {"position": position, "cells": list(map(cell_text, cells)), "tag": sheet.tag(position)}
+            | {"pictures": list(map(previews.thumbnail, cells))}
             | {"label": cell_text(label) if sheet.labelled else ""}
             | ({"status": status, "glyph": GLYPHS[status]} if isinstance(status, str) and status in GLYPHS else {})
             for position, status, (label, *cells) in zip(
