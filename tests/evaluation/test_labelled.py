@@ -155,3 +155,10 @@ def test_shares_remove_the_bias_and_ignore_picked_rows(biased):
     assert run.shares("kind").equals(table)
     with pytest.raises(GraphError, match="has no output 'kinds'"):
         run.shares("kind", "kinds")
+
+
+def test_examples_that_thin_out_the_scored_part_are_warned_of(graph, tickets, truth, edit):
+    run = edit(examples=graph.add_labels("triage", truth).labels("triage", "dev")[:2]).run({"tickets": tickets})
+    with pytest.warns(AgentnbWarning, match="the rest flatter the node"):
+        assert run.evaluate("triage").scores["rows"] == 28
+    assert "examples" not in run.evaluate("triage", part="test").scores

@@ -148,7 +148,7 @@ def test_a_colleague_who_disagrees_is_named_and_overwrites_nothing(graph, ticket
     [
         (lambda table: table.replace("refund", "refunds"), r"Row 1: 'refunds' is not among.*\n- and 5 more"),
         (lambda table: table.drop(columns="topic"), "needs a column named after an output"),
-        (lambda table: table.rename(columns={"text": "Text"}), "no column 'text'. Did you mean 'Text'"),
+        (lambda table: table.rename(columns={"text": "texts"}), "no column 'text'. Did you mean 'texts'"),
         (lambda table: table.assign(text="same"), "Row 1: it gives another answer than row 0"),
         (lambda table: table.assign(_drawn="yes"), "_drawn is 'random' or 'picked', not 'yes'"),
         (lambda table: 3, "not an int"),
@@ -200,3 +200,8 @@ def test_any_node_can_be_labelled(server, tickets):
     assert graph.labels("title").iloc[0, :2].to_dict() == {"subject": "cats", "title": "Cats"}
     assert labelled(run, "size") == {1: {"size": 3}} and labelled(run, "digest") == {0: {"digest": "a reply"}}
     assert not labelled(graph.run(inputs | {"tickets": tickets[:3]}), "digest")
+
+
+def test_the_case_of_a_header_does_not_count(graph, tickets):
+    graph.add_labels("triage", truth(tickets, _drawn="Random").rename(columns=str.upper))
+    assert graph.labels("triage")["_drawn"].tolist() == ["random"] * 30

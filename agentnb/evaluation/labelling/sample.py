@@ -72,10 +72,11 @@ class Sample:
                 f"The table has grown to {self.population:,} rows since {count(len(early), 'label')} of this figure "
                 f"were drawn from {max(early):,} or fewer. Those say nothing of the new rows."
             )
-        if any(self.key.by_row[row].draws and self.key.by_row[row].part == "test" for row in self.examples):
+        taken = {label.part for row in self.examples if (label := self.key.by_row[row]).draws}
+        if taken & {label.part for label in self.drawn.values()}:
             yield (
-                "Rows of the 'test' part are among the examples, and are left out. If they were chosen for being hard, "
-                f"the rest flatter the node. Take examples from graph.labels({self.cases.path!r}, part='dev')."
+                "Some of the drawn rows became examples, and are left out. If they were chosen for being hard, the "
+                "rest flatter the node. Take examples only from the 'dev' labels, and score with part='test'."
             )
 
     def notes(self) -> Iterator[str]:

@@ -107,7 +107,7 @@ def _last_cases(graph: HasRuns, path: str) -> Cases | None:
 
 def from_table(plan: Plan, path: str, given: Any, cases: Cases | None) -> list[Label]:
     """Raises `GraphError`, which names the rows, unless all of the table can be taken."""
-    table = _table(given)
+    table = _table(given, plan, path)
     layout = _Layout(plan, path, [str(column) for column in table.columns], cases)
     found: dict[str, tuple[int, Label]] = {}
     problems, blank = [], 0
@@ -133,7 +133,9 @@ def from_table(plan: Plan, path: str, given: Any, cases: Cases | None) -> list[L
 
 def check_table(plan: Plan, path: str, table: pd.DataFrame) -> None:
     """Raise the errors of `from_table` that need no run, and leave its warnings to the call that has one."""
-    node, columns = plan.find(path)[1], set(map(str, with_named_index(table).columns))
+    node, columns = plan.find(path)[1], set(map(str, _table(table, plan, path).columns))
+    if table.empty:
+        raise GraphError("The table of labels has no rows.")
     if node.output_names and (read := node.fields_read(ITEM)) and (set(read) <= columns or not key_of(plan, path)):
         heard = warning_to.set(lambda message: None)
         try:
@@ -142,14 +144,18 @@ def check_table(plan: Plan, path: str, table: pd.DataFrame) -> None:
             warning_to.reset(heard)
 
 
-def _table(given: Any) -> pd.DataFrame:
+def _table(given: Any, plan: Plan, path: str) -> pd.DataFrame:
     if isinstance(given, str | PathLike):
         given = read_table(given)
     elif isinstance(given, list) and all(isinstance(each, dict) for each in given):
         given = as_table(given)
     if not is_table(given):
         raise GraphError(f"Labels come as a table, a list of dicts or the path of a file, not {a_kind(given)}.")
-    return with_named_index(given)
+    table, node = with_named_index(given), plan.find(path)[1]
+    known = [*key_of(plan, path), *(node.fields_read(ITEM) or ()), *(node.output_names or [node.name]), _PART, _DRAWN]
+    # A person who types a header may not keep its case.
+    wanted = {name.casefold(): name for name in known if name not in table.columns}
+    return table.rename(columns=lambda name: name if name in known else wanted.pop(str(name).casefold(), name))
 
 
 class _Layout:

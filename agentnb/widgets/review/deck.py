@@ -74,17 +74,16 @@ def _card(review: Review, card: Card, room: int) -> dict[str, Any]:
     place = [row_name(as_position(case.rows), case.label)] * bool(case.rows)
     place += [f"{name} {reports.cell(value, 40)}" for name, value in subject.key.items() if name not in subject.read]
     place += [f"drawn with {card.weight - 1:,} equal"] * (card.weight > 1)
-    offered = written(card.offered)
     texts = {name: value for name, value in subject.read.items() if not isinstance(value, File)}
     return {
-        "id": digest_text(id_of(subject.key | subject.read) + json.dumps(offered)),
+        "id": id_of(subject.key | subject.read),
         "place": plain(" · ".join(place)),
         "texts": [[plain(name), _cut(plain(reports.text_of(value)), room)] for name, value in texts.items()],
         "pictured": any(isinstance(value, File) for value in subject.read.values()),
         "error": plain(reports.cell(case.error)) if case.error else "",
         "own": written(card.own),
         "source": case.given_by_hand or "",
-        "offered": offered,
+        "offered": written(card.offered),
         "before": None if card.before is None else written(card.before),
         "sure": {name: float(sure) for name in card.outputs if (sure := card.own.get(told.get(name, ""))) is not None},
         "weight": card.weight,

@@ -19,6 +19,7 @@ function add(parent, tag, className = "", properties = {}) {
 }
 
 const number = (value) => value.toLocaleString("en");
+const fieldsOf = (deck, place) => deck.forms[deck.cards[place].form];
 const same = (one, two) => JSON.stringify(one) === JSON.stringify(two);
 const shown = (value) =>
   value === undefined ? "no answer" : value === null ? "(none)" : Array.isArray(value) ? value.join(", ") || "(empty)" : value;
@@ -55,6 +56,7 @@ function stash(name, marks) {
 class Marks {
   #view = Math.random().toString(36).slice(2);
   #sent = 0;
+  #elsewhere = []; // Unstored marks of rows that this review does not show.
   pending = [];
 
   constructor(model) {
@@ -72,8 +74,8 @@ class Marks {
 
   set(place, mark) {
     const message = { action: "mark", view: this.#view, number: ++this.#sent, card: this.cards[place].id, mark };
-    this.pending.push({ ...message, since: Date.now() });
-    stash(this.model.get("deck").name, this.pending);
+    this.pending.push({ ...message, values: { ...this.cards[place].offered, ...mark?.changes }, since: Date.now() });
+    this.#stash();
     send(this.model, message);
   }
 
@@ -81,14 +83,27 @@ class Marks {
     const heard = this.model.get("state").heard[this.#view] ?? 0;
     if (!this.pending.some((each) => each.number <= heard)) return;
     this.pending = this.pending.filter((each) => each.number > heard);
-    stash(this.model.get("deck").name, this.pending);
+    this.#stash();
   }
 
-  /** Sends what an earlier kernel never stored, for the rows that are still open and offer the same answer. */
+  /** Sends what an earlier kernel never stored. The node may answer otherwise by now, so whole answers were kept. */
   recover() {
-    const last = new Map(stash(this.model.get("deck").name).map(({ card, mark }) => [card, mark]));
-    stash(this.model.get("deck").name, []);
-    this.cards.forEach(({ id }, place) => last.get(id) && !this.at(place) && this.set(place, last.get(id)));
+    const last = new Map(stash(this.model.get("deck").name).map((each) => [each.card, each]));
+    const places = new Map(this.cards.map(({ id }, place) => [id, place]));
+    this.#elsewhere = [...last.values()].filter(({ card }) => !places.has(card));
+    for (const { card, mark, values } of last.values()) {
+      const place = places.get(card);
+      if (place === undefined || !mark || (mark.skipped && this.at(place))) continue;
+      const changes = fieldsOf(this.model.get("deck"), place)
+        .map(({ name }) => [name, values[name]])
+        .filter(([name, value]) => value !== undefined && !same(value, this.cards[place].offered[name]));
+      this.set(place, mark.skipped ? mark : { changes: Object.fromEntries(changes) });
+    }
+    this.#stash();
+  }
+
+  #stash() {
+    stash(this.model.get("deck").name, [...this.#elsewhere, ...this.pending]);
   }
 
   /** The first open card from `place` on, going round, or -1. */
@@ -127,7 +142,7 @@ function render({ model, el }) {
   const notices = add(el, "div", "notices", { role: "alert" });
   const desk = add(el, "div", "desk");
   const sheet = add(desk, "div", "sheet", { ariaLive: "polite" });
-  const form = add(desk, "div", "form");
+  const form = add(desk, "div", "verdict");
   const answers = add(form, "div", "answers");
   const box = add(form, "textarea", "", { rows: 1, spellcheck: false, autocomplete: "off", role: "combobox" });
   const hint = add(form, "div", "complaint", { role: "alert" });
@@ -146,10 +161,10 @@ function render({ model, el }) {
   const extender = button("", "Review more", () => send(model, { action: "more" }));
   const tabber = add(foot, "span", "faint");
   add(tabber, "kbd", "", { textContent: "Tab" }).after(" next output");
-  const status = add(foot, "span", "status faint", { role: "status" });
+  const status = add(foot, "span", "last faint", { role: "status" });
 
   const card = () => deck().cards[place];
-  const fields = () => deck().forms[card().form];
+  const fields = () => fieldsOf(deck(), place);
   const valueOf = (name) => (Object.hasOwn(draft, name) ? draft[name] : card().offered[name]);
   const query = () => box.value.trim();
   const hasChoices = () => fields()[field].options.length > 0;
@@ -315,7 +330,8 @@ function render({ model, el }) {
       const line = add(answers, "div", "answer", { onclick: () => (turnTo(at), draw(), focus()) });
       line.classList.toggle("current", at === field && fields().length > 1);
       const notes = [
-        !isOwn ? `the node said ${shown(own[name])}` : source || (name in sure && `${Math.round(sure[name] * 100)}% sure`),
+        isOwn ? source || (name in own && "the node's answer") : `the node said ${shown(own[name])}`,
+        isOwn && !source && name in sure && `${Math.round(sure[name] * 100)}% sure`,
         before && `before: ${shown(before[name])}`,
       ];
       add(line, "div", "faint", { textContent: [name, ...notes].filter(Boolean).join(" · ") });
@@ -387,6 +403,7 @@ function render({ model, el }) {
     [title.textContent, subject.textContent] = [`Review of ${deck().title}`, deck().subject];
     desk.hidden = confirmer.hidden = skipper.hidden = isOver;
     end.hidden = !isOver;
+    confirmer.ariaLabel = confirmer.lastChild.textContent = query() || cursor >= 0 ? "Choose" : "Confirm";
     tabber.hidden = isOver || fields().length < 2;
     undoer.disabled = !deck().cards.length;
     extender.hidden = !isOver || !deck().more;
