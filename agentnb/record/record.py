@@ -10,7 +10,18 @@ from typing import Any
 from agentnb.record.calls import CallIndex, Listed, Totals
 from agentnb.record.effects import EffectTally
 from agentnb.record.events import JUDGE, Call, Event, Log, ToolCall
-from agentnb.record.results import TOP, Activity, Address, Derived, Lost, NodeStatus, Result, RunStatus, is_within
+from agentnb.record.results import (
+    SHORTCUT,
+    TOP,
+    Activity,
+    Address,
+    Derived,
+    Lost,
+    NodeStatus,
+    Result,
+    RunStatus,
+    is_within,
+)
 from agentnb.record.rows import Entry, Rows
 from agentnb.values.keys import RowId
 
@@ -264,7 +275,8 @@ class Record:
     def stands(self, call: Call | ToolCall | Listed) -> bool:
         """Whether a call is behind a result that the run holds now, rather than one since redone or replaced."""
         address, started = call.address, None
-        if address.node.endswith(f":{JUDGE}"):
+        # A shortcut's cheaper model is asked before the row begins.
+        if address.node.endswith(f":{JUDGE}") or (type(call) is Call and call.purpose == SHORTCUT):
             return True
         for rows, id in zip(self.maps_around(address), address.rows, strict=False):
             position = rows.positions.get(id)
