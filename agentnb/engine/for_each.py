@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any
 
@@ -21,6 +21,7 @@ from agentnb.engine.rows import layout
 from agentnb.engine.rows.addresses import Locator
 from agentnb.engine.rows.flow import NOT_YET, Feed, FlowingItems
 from agentnb.engine.rows.items import Items, items_of
+from agentnb.engine.stages import Given, Stages
 from agentnb.engine.state.scope import holds
 from agentnb.models.pacing import Pace
 from agentnb.record.events import Call, Event, Kept, PutRow
@@ -62,7 +63,10 @@ class Mapping:
         self._doom = ""
         maker = None if self._node.join == "any" else layout.maker_of(context.scope, self._node)
         self._gap_in = maker.gap_in if maker and type(maker).gap_in is not Node.gap_in else None
-        self._work = self._row_value if self._node.when or self._node.saves_each_row or self._gap_in else value
+        self._staging = self._node.staging
+        self._given: Given = {}
+        has_more_to_do = self._node.when or self._node.saves_each_row or self._gap_in or self._staging
+        self._work = self._row_value if has_more_to_do else value
         self._contents: Sequence[int] = ()
         """The hash of each row's content, if laying them out has made that already."""
         self._put_off: deque[int] = deque()
@@ -78,22 +82,49 @@ class Mapping:
             await source.opened.wait()
             if not source.completed and not layout.rows_above(self._context.scope, self._node):
                 raise Halted
-        todo = await threads.in_thread(self._prepare)
+            if self._staging:  # It chooses among all of its rows. An estimate makes do with those that are paid for.
+                await source.closed.wait()
+                if not source.completed and not self._session.options.is_rehearsal:
+                    raise Halted
+        await threads.in_thread(self._prepare)
         if self._feed:
             self._feed.opened.set()
+        if self._staging:
+            await Stages(self._context, self._rows, self).follow(self._staging)
+        todo: Iterable[int] = chain(sorted(self._rows.lost), self._rows.having(*_UNSETTLED))
         async with await Lanes.of(self._context, self._row) as self._lanes:
             if source and not source.completed:
                 todo = await self._follow(source, self._lanes, todo)
             self._lanes.add(todo)
         if self._put_off and not (source and not source.completed):  # They were tried just as the map above ended.
-            async with await Lanes.of(self._context, self._row) as self._lanes:
-                self._lanes.add(self._put_off.copy())
+            await self.run_rows(self._put_off.copy())
         self._check()
+
+    async def run_rows(self, positions: Iterable[int], given: Given | None = None) -> None:
+        """Those that are `given` a result take its value and origin in place of running the node."""
+        self._given = given or {}
+        async with await Lanes.of(self._context, self._row) as self._lanes:
+            self._lanes.add(positions)
+        self._given = {}
+        if self._doom:
+            raise FatalError(self._doom)
+
+    def values_of(self, position: int) -> dict[str, Any] | None:
+        """What a row reads. `None` if a gap, a pin or its condition decides it."""
+        node, options = self._node, self._session.options
+        if self._gap(position) or (item := self._items[position]) is NOT_YET or (self._gap_in and self._gap_in(item)):
+            return None
+        values = self._context.values | {ITEM: item}
+        if self._pins and options.obeys_pins_of(node) and self._pins.find(values):
+            return None
+        with suppress(NodeError):  # It fails in its turn.
+            return values if not (node.when and node.when_is_for_rows) or holds(node.when, values) else None
+        return None
 
     # Before the rows.
 
-    def _prepare(self) -> Iterable[int]:
-        """Give the node its rows, keep those that are unchanged, and return the positions of the open ones."""
+    def _prepare(self) -> None:
+        """Give the node its rows, keep those that are unchanged, and reopen those that failed."""
         context, node, record, items = self._context, self._node, self._record, None
         scope, address, options = context.scope, context.address, self._session.options
         rows = record.rows(address)
@@ -128,7 +159,6 @@ class Mapping:
         with record.lock:
             for position in (at for at in failed if not scope.abandoned and not self._is_tolerated(at)):
                 invalidation.reopen_row(record, rows, rows.ids[position])
-        return chain(sorted(rows.lost), rows.having(*_UNSETTLED))
 
     def _emit(self, event: Event) -> None:
         """Record `event`, unless it comes from work that was abandoned."""
@@ -200,7 +230,7 @@ class Mapping:
                 if (rows.status(position) in SETTLED and position not in rows.lost) or self._is_tolerated(position):
                     self._settle(position, None)
                     return True
-            while self._pace and (delay := self._pace.delay()) and not session.paused:
+            while self._pace and position not in self._given and (delay := self._pace.delay()) and not session.paused:
                 await session.sleep(delay)
             return not session.paused and await self._execute(
                 parent.for_row(position, rows.ids[position], values, basis)
@@ -282,7 +312,10 @@ class Mapping:
             raise Skipped(gap)
         if node.when and node.when_is_for_rows and not holds(node.when, context.values):
             raise Skipped(f"its condition is false: {node.when}")
-        value = await self._value(context)
+        if given := self._given.get(context.row or 0):
+            value, context.origin = given.value, given.origin
+        else:
+            value = await self._value(context)
         if node.saves_each_row:
             await save_to.save(context, value)
         return value
@@ -299,7 +332,11 @@ class Mapping:
         if waiting := counts[NodeStatus.WAITING]:
             row, first = self._first(NodeStatus.WAITING)
             raise Waiting(f"{waiting:,} of {total:,} rows wait. {row}: {first.reason}")
-        if (failed := counts[NodeStatus.FAILED]) and self._node.on_error == "fail":
+        self.check_failures()
+
+    def check_failures(self) -> None:
+        total = len(self._rows)
+        if (failed := self._rows.counts()[NodeStatus.FAILED]) and self._node.on_error == "fail":
             row, first = self._first(NodeStatus.FAILED)
             self._context.note(traceback=first.detail("traceback"))
             raise NodeError(f"{failed:,} of {total:,} rows failed. {row}: {first.reason}")

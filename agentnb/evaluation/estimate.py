@@ -15,8 +15,10 @@ from agentnb.engine.editing import invalidation
 from agentnb.engine.editing.takeover import copy_results
 from agentnb.engine.scheduler import NOT_NEEDED
 from agentnb.engine.state.options import Options
+from agentnb.evaluation.advice import advice
 from agentnb.evaluation.projection import Projected, Projection
 from agentnb.evaluation.rehearsal import Tally, needed_by, rehearse
+from agentnb.evaluation.submitted import Submitted
 from agentnb.models.model import Model, checked_model
 from agentnb.record.events import MemoryLog
 from agentnb.record.record import Record
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+_COLUMNS = "node", "calls", "cached", "tokens", "cost", "basis"
 _RUNS_SEARCHED = 5
 _REQUESTS_FOR_A_CAPTION = 50
 
@@ -49,18 +52,27 @@ def estimate(
     batch: bool = False,
 ) -> pd.DataFrame:
     """The Python and SQL nodes that a model call needs do run. Nothing else does, and no run is recorded."""
-    plan, tally, earlier = graph.plan, Tally(), _earlier_runs(graph)
+    from agentnb.evaluation.estimate_table import Estimate
+
+    plan, store, earlier = graph.plan, existing_store() or Store(None), _earlier_runs(graph)
+    tally = Tally(submitted=Submitted(store))
     names = [targets] if isinstance(targets, str) else [getattr(each, "name", each) for each in targets or ()]
     options = Options(
         targets=names or None, sample=sample, seed=seed, model=checked_model(model), preview=True, stand_in=tally
     )
     options.batch = bool(batch)
-    rehearsal = launch.launch(plan, inputs, options, cache=cache, store=existing_store() or Store(None), paused=True)
+    rehearsal = launch.launch(plan, inputs, options, cache=cache, store=store, paused=True)
     wanted = plan.needed_for(names) if names else plan.nodes.keys()
     rows = _project(rehearsal, tally, earlier, wanted, lambda holder, node: True)
     for row in rows:
         row.calls, row.tokens = (count if isnan(count) else round(count) for count in (row.calls, row.tokens))
-    return table_of([vars(row) for row in rows]).astype({"calls": "Int64", "tokens": "Int64", "cost": float})
+    table = table_of([{name: getattr(row, name) for name in _COLUMNS} for row in rows], list(_COLUMNS))
+    ways = [
+        way
+        for row, (path, holder, node) in zip(rows, plan.walk(), strict=True)
+        for way in (advice(path, node, holder.workflow, row.work, row.cost, options.batch) if row.work else ())
+    ]
+    return Estimate.of(table.astype({"calls": "Int64", "tokens": "Int64", "cost": float}), ways)
 
 
 def caption(graph: HasRuns) -> str:
@@ -72,7 +84,7 @@ def caption(graph: HasRuns) -> str:
         return ""
     tops = {path.partition(".")[0] for path in stale}
     text = f"{len(tops):,} node{'s' * (len(tops) > 1)} stale"
-    tally = Tally(_REQUESTS_FOR_A_CAPTION)
+    tally = Tally(_REQUESTS_FOR_A_CAPTION, Submitted(last.view.store))
     try:
         rehearsal = _as_if_resumed(last.view, graph.plan, tally)
         rows = _project(rehearsal, tally, lambda: [last.view.record], graph.plan.needed_for(tops), _is_harmless)
@@ -85,7 +97,8 @@ def caption(graph: HasRuns) -> str:
         return f"{text}, no model calls"
     price = "free" if cost == 0 else "cost unknown" if isnan(cost) else _about(cost)
     scope = f" for the sample of {sample:,}" if (sample := rehearsal.options.sample) else ""
-    return f"{text}, {calls:,} call{'s' * (calls > 1)}{scope}, {price}"
+    bound = "at most " * any(row.work.undecided > 0 for row in rows if row.work)
+    return f"{text}, {bound}{calls:,} call{'s' * (calls > 1)}{scope}, {price}"
 
 
 def _about(cost: float) -> str:

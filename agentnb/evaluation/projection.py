@@ -7,23 +7,43 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from math import isnan, nan
+from math import ceil, isnan, nan
 from statistics import fmean
+from typing import NamedTuple
 
 from agentnb.base.errors import AgentnbError, brief
+from agentnb.evaluation.packing import TOKENS_FOR_A_NAME, Sharing
 from agentnb.evaluation.rehearsal import Tally, size_of, straight_source
-from agentnb.models import prices
 from agentnb.models.backend import Reply
+from agentnb.models.model import Model
 from agentnb.models.prices import BATCH_SHARE
 from agentnb.record.events import Call
 from agentnb.record.record import Record
 from agentnb.record.results import SETTLED, Address, NodeStatus, Result
+from agentnb.shortcuts.kept import UNDECIDED
+from agentnb.shortcuts.sizes import first_rows, most_taken
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan, reachable
 from agentnb.templates.jinja import expression
 from agentnb.views.run import RunView
 
 _COLUMN = re.compile(r"(\w+)(?:\.\w+)?")
+
+
+class Work(NamedTuple):
+    """What lies behind a node's figures."""
+
+    model: Model | None
+    rows: float
+    packed: int
+    sharing: Sharing | None
+    sent: float
+    received: float
+    """The tokens of one row."""
+    undecided: float
+    """The rows of which its shortcut may take some."""
+    own_share: float
+    """The part of the cost that is not for a shortcut's cheaper model."""
 
 
 @dataclass
@@ -34,6 +54,7 @@ class Projected:
     tokens: float = 0
     cost: float = 0
     basis: str = ""
+    work: Work | None = None
 
 
 class _Trace:
@@ -173,52 +194,97 @@ class Projection:
     def _spending(self, plan: Plan, node: Node, path: str, now: _Trace, unfinished: float, looped: bool) -> Projected:
         if path not in self._paying:
             return Projected(path)
-        unpaid, calls = self._tally.unpaid[path], unfinished
-        if node.calls_one_tool:  # It has asked its model by then.
-            calls = max(calls - self._tally.at_tools[path], 0)
+        # What a shortcut asks of a cheaper model is counted apart.
+        cheaper = shortcut if isinstance(shortcut := getattr(node, "shortcut", None), Model) else None
+        unpaid = [each for each in self._tally.unpaid[path] if each.model is not cheaper]
+        submitted = sum(model is not cheaper for model in self._tally.submitted[path])
         asks_once = node.asks_once(plan.workflow) and not looped
-        past = next((trace.calls for trace in self._history(path) if trace.calls), []) if calls else []
-        told = [left for each in now.executions(node) if (left := each.detail("calls_left"))]
-        if told and not looped:  # The node has counted its own.
-            calls = _times(calls, fmean(told))
-        elif not asks_once and node.takes_a_sample and not node.for_each:  # They grow with what it is given.
-            sample = self._view.options.sample
-            alike = (each.calls for each in self._history(path) if each.record.options.get("sample") == sample)
-            calls = _times(calls, next(map(len, filter(None, alike)), nan))
-        elif not asks_once:
-            calls = _times(calls, len(past) / len({call.address.rows for call in past}) if past else nan)
-        calls = max(calls, len(unpaid))
-        if calls == 0:
-            return Projected(path, cached=len(now.calls), basis="counted")
-        sent, received = _tokens([*now.calls, *past], [each.size for each in unpaid])
+        packed: int = getattr(node, "rows_per_call", 1)
+        samples = round(node.requests_per_row * packed)
+        past = next((trace.calls for trace in self._history(path) if trace.calls), []) if unfinished else []
+        asks = self._asks(node, path, now, past, unfinished, looped, samples if asks_once else None)
+        asks = max(asks - submitted, len(unpaid))
+        in_batch = f"; {submitted:,} more are in an open batch" if submitted else ""
+        if asks == 0:
+            return Projected(path, cached=len(now.calls), basis="counted" + in_batch.replace(" more", ""))
+
+        known = [*now.calls, *past]
+        requests = self._tally.first[path] or [
+            {"messages": each.messages, **(each.settings or {})} for each in known[:50]
+        ]
+        sharing = Sharing.of(requests) if requests and node.has_prompt and node.for_each else None
+        calls = asks if packed == 1 or isnan(asks) else samples * ceil(asks / samples / packed)
+        sent, received = _tokens(known, [each.size for each in unpaid], sharing, asks / calls)
         model = unpaid[0].model if unpaid else self._view.options.model_of(plan, node)
-        listed = model.prices() if model else None
-        listed = listed.scaled(BATCH_SHARE) if listed and self._view.options.batch else listed
-        price = nan if (cost := prices.cost(listed, Reply("", sent, received))) is None else cost  # type: ignore[arg-type]
+        price = self._price(model, sent, received)
         if not model and past and all(call.price is not None for call in past):
             price = fmean(call.price or 0 for call in past)
-        price = 0 if listed and listed.is_free else price
+        unreached = (asks - len(unpaid)) / samples
+        undecided = _undecided(node, now, unreached)
+        cheap = len(self._tally.unpaid[path]) - len(unpaid) + unreached * samples if cheaper and undecided else 0
+        cost = _times(asks, price) + _times(cheap, self._price(cheaper, sent, received))
         if isnan(calls):
             least = f"at least {len(unpaid):,} calls, and " if unpaid else ""
             basis = f"unknown: {least}the number depends on values to come"
         elif isnan(sent):
             basis = "tokens unknown: run a sample first"
-        elif isnan(price):
-            basis = f"cost unknown: {f'{model.name!r}' if model else 'its model'} has no price"
+        elif isnan(cost):
+            unpriced = model if isnan(price) else cheaper
+            basis = f"cost unknown: {f'{unpriced.name!r}' if unpriced else 'its model'} has no price"
         else:
-            basis = "counted" if asks_once and calls == len(unpaid) else "projected"
-        return Projected(path, calls, len(now.calls), _times(calls, sent + received), _times(calls, price), basis)
+            basis = "counted" if asks_once and asks == len(unpaid) and packed == 1 else "projected"
+        basis += in_batch + "; at most, before its shortcut" * bool(undecided)
+        own_share = _times(asks, price) / cost if cost > 0 else 1
+        work = Work(model, asks / samples, packed, sharing, sent, received, undecided, own_share)
+        calls += ceil(cheap / packed) if cheap > 0 else 0
+        return Projected(path, calls, len(now.calls), _times(asks + cheap, sent + received), cost, basis, work)
+
+    def _asks(
+        self, node: Node, path: str, now: _Trace, past: list[Call], unfinished: float, looped: bool, for_one: int | None
+    ) -> float:
+        """How many requests the unfinished executions would make without packing. `for_one` may be known."""
+        if node.calls_one_tool:  # It has asked its model by then.
+            unfinished = max(unfinished - self._tally.at_tools[path], 0)
+        told = [left for each in now.executions(node) if (left := each.detail("calls_left"))]
+        if told and not looped:  # The node has counted its own.
+            return _times(unfinished, fmean(told))
+        if for_one:
+            return unfinished * for_one
+        if node.takes_a_sample and not node.for_each:  # They grow with what it is given.
+            sample = self._view.options.sample
+            alike = (each.calls for each in self._history(path) if each.record.options.get("sample") == sample)
+            return _times(unfinished, next(map(len, filter(None, alike)), nan))
+        return _times(unfinished, len(past) / len({call.address.rows for call in past}) if past else nan)
+
+    def _price(self, model: Model | None, sent: float, received: float) -> float:
+        if not model or not (listed := model.prices()):
+            return nan
+        if listed.is_free:
+            return 0
+        listed = listed.scaled(BATCH_SHARE) if self._view.options.batch and model.has_batches else listed
+        return nan if (cost := listed.of(Reply("", sent, received))) is None else cost  # type: ignore[arg-type]
 
     def _history(self, path: str) -> Iterator[_Trace]:
         return (self._trace(record, path) for record in self._earlier())
 
 
-def _tokens(calls: list[Call], sizes: list[int]) -> tuple[float, float]:
-    """The input and output tokens of a call to come, going by `calls` and by the length of the new requests."""
+def _undecided(node: Node, now: _Trace, unreached: float) -> float:
+    """The rows of which a shortcut may yet take some."""
+    if not node.staging or isnan(unreached):
+        return 0
+    rows = round(unreached) + sum(each.detail(UNDECIDED, 0) for each in now.frames)
+    return rows if most_taken(rows, getattr(node, "agreement", 1), first_rows(rows, examples=rows)) else 0
+
+
+def _tokens(calls: list[Call], sizes: list[int], sharing: Sharing | None, packed: float) -> tuple[float, float]:
+    """The input and output tokens of a row's call to come, going by `calls` and by the length of the new requests."""
     if not (counted := [call for call in calls if call.input_tokens and call.output_tokens is not None]):
         return nan, nan
-    sent = fmean(call.input_tokens or 0 for call in counted)
+    packed = 1 if isnan(packed) else packed
+    size = sharing.size if sharing else lambda rows: 1
+    sent = fmean((call.input_tokens or 0) * size(packed) / size(call.packed) for call in counted)
+    received = fmean((call.output_tokens or 0) - TOKENS_FOR_A_NAME * (call.packed > 1) for call in counted)
     # Later turns are longer than the first, which is all that a rehearsal sees.
     first = {call.address.rows: call for call in reversed(counted)}.values()
     growth = fmean(sizes) / fmean(size_of(call.messages) for call in first) if sizes else 1
-    return sent * growth, fmean(call.output_tokens or 0 for call in counted)
+    return sent * growth, received + TOKENS_FOR_A_NAME * (packed > 1)

@@ -21,7 +21,7 @@ class Submitted:
         self._turns = Counter[tuple[object, str]]()
         for each in StoredBatches(store).requests().values():
             if not each.recorded and not (each.ended and each.result is None):
-                for name in each.rows or [each.key[:32]]:
+                for name in each.rows or [each.key]:
                     self._created[name].append(each.created)
 
     def claim(self, caller: Caller, model: Model, request: Request) -> bool:
@@ -31,5 +31,5 @@ class Submitted:
         key = key_of(caller, model, request)
         turn = self._turns[caller.address, key]
         self._turns[caller.address, key] += 1
-        found = self._created.get(tag_of(Slot.of(key, caller.address, turn))) or self._created.get(key[:32])
+        found = self._created.get(tag_of(Slot.of(key, caller.address, turn))) or self._created.get(f"{key}{turn}")
         return bool(found) and (found or []).pop() >= caller.fresh_since
