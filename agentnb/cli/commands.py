@@ -38,6 +38,7 @@ Replay = Annotated[Path | None, Option(metavar="FILE", help="Answer every call f
 Record = Annotated[Path | None, Option(metavar="FILE", help="Write the model and tool calls, for --replay.")]
 Cache = Annotated[bool, Option("--cache/--no-cache", help="Reuse stored replies, or ask afresh.")]
 Wait = Annotated[bool, Option("--wait", help="Poll the run's batches until it ends.")]
+Lock = Annotated[bool, Option("--lock", help="Exit with 4 while another run of this graph holds the lock.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress, prints or summary. Warnings still show.")]
 
 
@@ -51,7 +52,7 @@ def _print_version(asked: bool) -> None:
 def _agentnb(version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
     """Run and inspect LLM workflows.
 
-    Exit status: 0 completed, 1 failed, 2 bad file or call, 3 paused, 130 interrupted, 143 terminated.
+    Exit status: 0 completed, 1 failed, 2 bad file or call, 3 paused, 4 locked, 130 interrupted, 143 terminated.
     """
 
 
@@ -75,26 +76,32 @@ def run(
     quiet: Quiet = False,
     batch: Annotated[bool, Option("--batch", help="Send requests through the provider's batch API.")] = False,
     wait: Wait = False,
+    lock: Lock = False,
+    trace: Annotated[bool, Option("--trace", help="Send OpenTelemetry spans to OTEL_EXPORTER_OTLP_ENDPOINT.")] = False,
+    trace_content: Annotated[bool, Option("--trace-content", help="Likewise, with prompts and replies.")] = False,
 ) -> None:
     """Run a workflow, and print the values of its end nodes."""
     from agentnb.cli import arguments, outcome
+    from agentnb.cli.lock import alone
 
     graph = agentnb.load(file, trust)
     report = outcome.Report(arguments.outputs(graph, outputs, targets), record, as_json, quiet, trust, wait)
-    started = graph.start(
-        arguments.inputs(graph, inputs),
-        targets=targets or None,
-        sample=sample,
-        seed=seed,
-        model=model,
-        cache=cache,
-        store=store,
-        budget=arguments.budget(budget),
-        executor=executor,
-        replay=replay,
-        batch=batch,
-    )
-    raise Done(report.follow(started))
+    with alone(graph.name, lock):
+        started = graph.start(
+            arguments.inputs(graph, inputs),
+            targets=targets or None,
+            sample=sample,
+            seed=seed,
+            model=model,
+            cache=cache,
+            store=store,
+            budget=arguments.budget(budget),
+            executor=executor,
+            replay=replay,
+            batch=batch,
+            trace="content" if trace_content else trace,
+        )
+        raise Done(report.follow(started))
 
 
 @app.command()
@@ -124,21 +131,24 @@ def resume(
         list[str] | None, Option(metavar="NODE[:ROW]", help="Redo a node or a row, with its side effects.")
     ] = None,
     wait: Wait = False,
+    lock: Lock = False,
 ) -> None:
     """Go on with a run that paused, failed, was stopped or crashed."""
     from agentnb.cli import approvals, arguments, outcome
+    from agentnb.cli.lock import alone
 
     opened = outcome.open_run(id, trust, bool(rerun))
     report = outcome.Report(arguments.outputs(opened.graph, outputs), record, as_json, quiet, trust, wait)
     limit = arguments.budget(budget)
-    approvals.answer(opened, approve or [], reject or [], edit or [], where, reason)
-    if ask:
-        approvals.ask(opened)
-    for node, rows in (arguments.place(arguments.as_text(each)) for each in rerun or ()):
-        opened.rerun(node, rows or None)
-    if opened.status != "completed" or model or rerun:
-        opened.resume(budget=limit, model=model, executor=executor)
-    raise Done(report.follow(opened))
+    with alone(opened.graph.name, lock):
+        approvals.answer(opened, approve or [], reject or [], edit or [], where, reason)
+        if ask:
+            approvals.ask(opened)
+        for node, rows in (arguments.place(arguments.as_text(each)) for each in rerun or ()):
+            opened.rerun(node, rows or None)
+        if opened.status != "completed" or model or rerun:
+            opened.resume(budget=limit, model=model, executor=executor)
+        raise Done(report.follow(opened))
 
 
 @app.command("eval")
@@ -249,7 +259,14 @@ def runs(
     elif found.empty:
         say("There is no stored run here. The store is .agentnb/ in the working folder, or AGENTNB_HOME.")
     else:
-        write(columns([list(found.columns), *found.astype(object).fillna("").itertuples(index=False)]))
+        write(
+            columns(
+                [
+                    list(found.columns),
+                    *found.round({"spent": 4, "seconds": 1}).astype(object).fillna("").itertuples(index=False),
+                ]
+            )
+        )
 
 
 @app.command()
