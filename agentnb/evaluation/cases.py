@@ -187,8 +187,8 @@ class Cases:
         """The model calls behind the cases' values."""
         record, depth = self.record, len(self.view.levels(self.path))
         rows = {case.rows[:depth] for case in self.each}
-        standing = filter(record.stands, record.listed(Address(self.path)))
-        return record.read(call for call in standing if (record.positions(call.address) or ())[:depth] in rows)
+        standing = filter(record.stands, record.calls(Address(self.path)))
+        return [call for call in standing if (record.positions(call.address) or ())[:depth] in rows]
 
 
 def answered_by(node: Node, names: Iterable[str]) -> list[str]:
