@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 
 
 def runs(graph: str | None = None) -> pd.DataFrame:
-    """A row for each stored run, newest first. `sample` is its number of rows, if it was one."""
+    """A row for each stored run, newest first. `sample` is its number of rows, if it was one. `spent` is in dollars."""
     records = [
-        {"id": id, "graph": name, "started": dt.datetime.fromtimestamp(int(created)), "status": status.value}
-        | {"sample": sample}
-        for id, name, created, status, sample in stored.entries(existing_store(), graph)
+        each._asdict() | {"started": dt.datetime.fromtimestamp(int(each.created)), "status": each.status.value}
+        for each in stored.entries(existing_store(), graph)
     ]
-    return table_of(records, ["id", "graph", "started", "status", "sample"]).astype({"sample": "Int64"})
+    figures = {"sample": "Int64", "rows_failed": "Int64", "spent": "float64", "seconds": "float64"}
+    names = ["id", "graph", "started", "status", *figures]
+    return table_of([{name: each[name] for name in names} for each in records], names).astype(figures)
 
 
 def unfinished_full_run(graph: str) -> str | None:
