@@ -45,6 +45,7 @@ class Mapping:
     _items: Any
     _above: Rows | None
     _lanes: Lanes
+    _keeps_gaps: bool
 
     def __init__(
         self,
@@ -155,6 +156,7 @@ class Mapping:
                     self._keep_if_unchanged(position, self._basis(context.values | {ITEM: self._items[position]}))
         # A resume that asks after a batch is not asking to pay for the failed rows again.
         polls = options.batch and (rows.counts()[NodeStatus.WAITING] or (self._source and not self._source.completed))
+        self._keeps_gaps = node.goes_on_after(max(rows.counts()[NodeStatus.FAILED], 1), len(rows) or 1)
         failed = [] if polls else list(rows.having(NodeStatus.FAILED))
         with record.lock:
             for position in (at for at in failed if not scope.abandoned and not self._is_tolerated(at)):
@@ -182,7 +184,7 @@ class Mapping:
 
     def _is_tolerated(self, position: int) -> bool:
         """Whether a row failed in a way that leaves a gap, and so is not tried again unasked."""
-        if self._node.on_error != "continue" or self._rows.status(position) is not NodeStatus.FAILED:
+        if not self._keeps_gaps or self._rows.status(position) is not NodeStatus.FAILED:
             return False
         return not self._record.result_of(self._rows.entry(position)).detail("fatal")
 
@@ -336,10 +338,11 @@ class Mapping:
 
     def check_failures(self) -> None:
         total = len(self._rows)
-        if (failed := self._rows.counts()[NodeStatus.FAILED]) and self._node.on_error == "fail":
+        if not self._node.goes_on_after(failed := self._rows.counts()[NodeStatus.FAILED], total):
             row, first = self._first(NodeStatus.FAILED)
             self._context.note(traceback=first.detail("traceback"))
-            raise NodeError(f"{failed:,} of {total:,} rows failed. {row}: {first.reason}")
+            past = "" if (most := self._node.max_failed) is None else f", which is past max_failed={most:g}"
+            raise NodeError(f"{failed:,} of {total:,} rows failed{past}. {row}: {first.reason}")
 
     def _first(self, status: NodeStatus) -> tuple[str, Result]:
         rows, session = self._rows, self._session
