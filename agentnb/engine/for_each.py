@@ -153,7 +153,7 @@ class Mapping:
         if rows.earlier and not (self._source and not self._source.completed):
             for position in rows.having(NodeStatus.PENDING):
                 if rows.ids[position] in rows.earlier and not self._gap(position):
-                    self._keep_if_unchanged(position, self._basis(context.values | {ITEM: self._items[position]}))
+                    self._keep_if_unchanged(position, self.basis_of(context.values | {ITEM: self._items[position]}))
         # A resume that asks after a batch is not asking to pay for the failed rows again.
         polls = options.batch and (rows.counts()[NodeStatus.WAITING] or (self._source and not self._source.completed))
         self._keeps_gaps = node.goes_on_after(max(rows.counts()[NodeStatus.FAILED], 1), len(rows) or 1)
@@ -172,7 +172,7 @@ class Mapping:
         finally:
             self._record.lock.release()
 
-    def _basis(self, values: dict[str, Any]) -> int:
+    def basis_of(self, values: dict[str, Any]) -> int:
         pin = self._pins and self._pins.find(values)
         return content_of([values[ITEM], pin.value] if pin else values[ITEM])
 
@@ -226,7 +226,7 @@ class Mapping:
                 self._put_off.append(position)
                 return True
             values = parent.values | {ITEM: item}
-            basis = self._contents[position] if self._contents else self._basis(values)
+            basis = self._contents[position] if self._contents else self.basis_of(values)
             if rows.earlier:
                 self._keep_if_unchanged(position, basis)
                 if (rows.status(position) in SETTLED and position not in rows.lost) or self._is_tolerated(position):

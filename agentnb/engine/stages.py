@@ -19,11 +19,9 @@ from agentnb.record.events import Call, ToolCall
 from agentnb.record.results import BY_A_PERSON, NodeStatus, Result
 from agentnb.record.rows import Rows
 from agentnb.spec.context import Context
-from agentnb.spec.node import ITEM
 from agentnb.spec.stages import Note, Staging, Work
 from agentnb.store.memos import Memos
 from agentnb.values.codec import digest_text
-from agentnb.values.identity import content_of
 from agentnb.values.keys import RowId
 
 _OPEN = (NodeStatus.PENDING, NodeStatus.WAITING)
@@ -34,6 +32,8 @@ class Map(Protocol):
     """What stages need of `for_each`."""
 
     def values_of(self, position: int) -> dict[str, Any] | None: ...
+
+    def basis_of(self, values: dict[str, Any]) -> int: ...
 
     async def run_rows(self, positions: Iterable[int], given: Given | None = None) -> None: ...
 
@@ -71,7 +71,7 @@ class Stages:
         await self._run({at: result for at, result in found.items() if self._has_content(at, result.basis)})
 
     def _has_content(self, position: int, basis: int) -> bool:
-        return (values := self._map.values_of(position)) is not None and content_of(values[ITEM]) == basis
+        return (values := self._map.values_of(position)) is not None and self._map.basis_of(values) == basis
 
     # Reading.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BeforeValidator
@@ -98,6 +99,6 @@ def lacks() -> Iterator[str]:
 
 
 async def staging(node: Labeller, stages: Stages) -> None:
-    from agentnb.shortcuts.taking import take
-
-    await take(node, stages)
+    # On a thread, since importing scikit-learn would hold up every call.
+    taking = await stages.context.blocking(import_module, "agentnb.shortcuts.taking")
+    await taking.take(node, stages)

@@ -26,8 +26,8 @@ _WORST_RISK = 1 / 3
 """Guesses that are wrong more often are not worth having, even where the promise has room for them."""
 _MOST_UNANSWERED = 0.2
 _LEAST_ROUND = 50
-_LEARNING_GAIN = 1.5
-"""A row that is learnt from settles about this many doubtful ones, itself included."""
+_LEARNING_GAIN = 0.5
+"""A row that is learnt from settles about this many other doubtful ones."""
 
 TOO_FEW = "there are too few rows for an audit to prove this agreement and still save much"
 UNSURE = "the shortcut could not tell the model's answers well enough"
@@ -66,10 +66,10 @@ class Verdict:
     why_not: str = ""
 
 
-def _after_learning(chances: Floats, more: int) -> Floats:
-    """The risks that are expected of the other rows, once the model has answered `more` of the least sure."""
-    settled = round(more * _LEARNING_GAIN)
-    return np.append(np.zeros(settled - more), chances[: len(chances) - settled])
+def _after_learning(chances: Floats, rows: int, more: int) -> Floats:
+    """The risks to expect in a pool that stands for `rows`, once the model has answered `more` of its least sure."""
+    gone, settled = round(more * len(chances) / rows), round(more * _LEARNING_GAIN)
+    return np.append(np.zeros(settled), chances[: len(chances) - gone - settled])
 
 
 class Rounds:
@@ -85,7 +85,8 @@ class Rounds:
         self._unanswered = 0
 
     async def decide(self) -> Verdict:
-        stage = Stage(list(range(self._first)))
+        stage = await self._table.remembered(0, self._begin)
+        self._first = len(stage.rows)
         for number in count(1):
             self._asked.update(stage.rows)
             audit = [row for row in self._open() if self._lots[row] < stage.rate] if stage.rate else []
@@ -101,6 +102,9 @@ class Rounds:
         if not stage.rate:
             return Verdict(why_not=UNSURE)
         return await self._conclude({row: answers[row] for row in audit}, stage.rate)
+
+    async def _begin(self) -> Stage:
+        return Stage(list(range(self._first)))
 
     def _open(self) -> list[int]:
         return [row for row in range(len(self._lots)) if row not in self._asked]
@@ -127,11 +131,11 @@ class Rounds:
         rows, _, chances = await self._ranked(left[:POOL])
         room = 0 if self._rounds == 0 else min(MOST_EXAMPLES - len(self._known), len(rows) // 2)
         plans = {
-            more: proof.forecast(_after_learning(chances, more), len(left) - more, self._allowed)
+            more: proof.forecast(_after_learning(chances, len(left), more), len(left) - more, self._allowed)
             for more in (0, *(room >> halvings for halvings in range(7) if room >= _LEAST_ROUND << halvings))
         }
         more = max(plans, key=lambda more: plans[more].taken)
-        if not more or number == self._rounds:
+        if not more or (self._rounds is not None and number >= self._rounds):
             return Stage(rows[len(rows) - more :], plans[more].rate)
         # In small steps, since each changes which rows are in doubt.
         return Stage(rows[-min(max(more // 2, _LEAST_ROUND), max(len(self._known) // 2, 2 * _LEAST_ROUND)) :])

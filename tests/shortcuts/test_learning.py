@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import agentnb
-from agentnb import LLM, Budget, GraphError, RunFailed, Template
+from agentnb import LLM, Budget, Graph, GraphError, RunFailed, Subgraph, Template
 from tests.models.test_batches import only, sizes, to_the_end, vendor  # noqa: F401
-from tests.shortcuts.conftest import number_in, taken, tickets, topic_of
+from tests.shortcuts.conftest import number_in, saying, taken, tickets, topic_of
 from tests.support.packs import answering
 from tests.support.server import Status
 
@@ -179,6 +179,20 @@ def test_by_batch_it_takes_at_most_three_stages_and_a_poll_does_no_work(triage, 
     audit = to_the_end(run, vendor).audit("triage")
     assert len(sizes(vendor)) == (3 if noise == 5 else 2) and audit.taken and audit.low >= 0.9
     assert outcome(graph.run(TICKETS)).equals(outcome(run)) and vendor.heard == []
+
+
+def test_inside_a_subgraph_each_table_has_its_own_audit(triage, server):
+    outer = Graph("shops").add(
+        Subgraph(name="shop", graph=triage(rows_per_call=20, for_each="item"), for_each="tables")
+    )
+    audit = outer.run({"tables": [tickets(400), tickets(20, start=400)]}).audit("shop.triage")
+    assert audit.rows == 420 and audit.taken > 150 and audit.low >= 0.9 and "20 rows were not audited" in audit.reason
+
+
+def test_its_rows_have_a_confidence_if_the_node_asks_for_one(triage, server):
+    server.script = lambda request: saying(topic_of(request.prompt), 0.5)
+    rows = taken(triage(confidence=True).run({"tickets": tickets(400)}))
+    assert len(rows) > 150 and rows["topic_confidence"].between(0.6, 1).all()
 
 
 def test_a_replay_needs_no_model_embeddings_or_earlier_run(triage, server, embedder, tmp_path):

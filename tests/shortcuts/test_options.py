@@ -6,6 +6,7 @@ import pytest
 
 import agentnb
 from agentnb import LLM, Agent, Graph, GraphError, Model
+from tests.support.notebook import Notebook
 
 USUAL = {"name": "triage", "for_each": "rows", "prompt": "{{ item }}", "outputs": "topic: a|b", "shortcut": "learn"}
 
@@ -54,6 +55,15 @@ def test_they_travel_in_the_export(shortcut):
     Graph().add(node).save("graph.json")
     loaded = agentnb.load("graph.json").nodes["triage"]
     assert (loaded.shortcut, loaded.agreement) == (node.shortcut, 0.98)
+
+
+def test_they_are_options_of_a_cell():
+    with Notebook() as notebook:
+        for shortcut, expected in (("learn", "learn"), ("small", Model("small"))):
+            options = f"--for-each rows --outputs 'topic: a|b' --shortcut {shortcut} --agreement 0.98"
+            notebook(f"%%workflow llm triage {options}\n{{{{ item }}}}")
+            node = notebook.graph.nodes["triage"]
+            assert (node.shortcut, node.agreement) == (expected, 0.98)
 
 
 def test_the_address_of_a_cheaper_model_needs_trust_and_its_key_is_not_exported(server, tmp_path):

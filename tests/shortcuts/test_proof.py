@@ -86,6 +86,12 @@ def test_trying_every_threshold_spends_the_five_percent_once(allowed, rate):
     assert 0.025 < broken / 2000 < 0.06
 
 
+def test_a_table_larger_than_the_pool_is_audited_as_a_whole():
+    table = told(random := np.random.default_rng(0), 60_000, 0.15, 2)
+    verdict = asyncio.run(Rounds(table, random.random(60_000), 0.95, 500, 1).decide())
+    assert sum(guess != (0,) for guess, _ in verdict.taken.values()) <= 3000 and len(verdict.taken) > 45_000
+
+
 def test_an_audit_that_is_too_thin_proves_nothing():
     assert proof.prove(range(1000), {3: True}, 0.001, 50).rows == 0
 
