@@ -118,7 +118,13 @@ def _is_definition(name):
 
 
 def broken(released, now):
-    return sorted(promises(released) - promises(now))
+    kept = promises(now)
+    # The file lists what a graph of a dialect inherits only under `Graph`.
+    inherited = (
+        re.sub(r"^agentnb\.dialects\.evoagentx\.\w*WorkFlowGraph", "agentnb.Graph", each)
+        for each in promises(released) - kept
+    )
+    return sorted(set(inherited) - kept)
 
 
 @pytest.mark.parametrize("released", sorted(PINNED.parent.glob(f"*/{PINNED.name}")), ids=lambda path: path.parent.name)
@@ -132,7 +138,7 @@ def test_no_released_name_or_argument_has_gone(released):
         ("    .remove(", "    .drop(", "agentnb.Graph.remove"),
         (", budget=None", "", "agentnb.Graph.run(budget)"),
         (".open_run(id)", ".open_run(new, id)", "agentnb.Graph.open_run(id at 0)"),
-        (" --no-cache", "", "$ agentnb run --no-cache"),
+        (" --no-cache", "", "$ agentnb run file --no-cache"),
         ("|sql", "", "%%workflow sql"),
     ],
 )
