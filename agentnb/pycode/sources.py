@@ -28,6 +28,7 @@ from agentnb.pycode.pieces import Piece, class_piece, function_piece, globals_of
 from agentnb.pycode.signatures import is_users, outside_names
 from agentnb.values import codec
 from agentnb.values.types import SCALARS, is_instance, is_missing, is_series, is_table
+from agentnb.values.versions import zone_name
 
 
 class Carried(NamedTuple):
@@ -185,7 +186,7 @@ class Carrier:
         elif is_missing(value):
             made = str(value).strip("<>")
         elif is_instance(value, "pandas", "Timestamp"):
-            made = f"Timestamp({value.isoformat()!r}, tz={getattr(value.tz, 'key', None)!r})"
+            made = f"Timestamp({value.isoformat()!r}, tz={zone_name(value)!r})"
         elif is_instance(value, "pandas", "Timedelta"):
             made = repr(value)
         elif is_instance(value, "pandas", "Index"):

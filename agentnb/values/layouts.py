@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any, cast
 
+from agentnb.values.versions import as_text, is_text, is_whole
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -22,7 +24,7 @@ def take_apart(table: pd.DataFrame, *, exact: bool = True) -> tuple[Layout, list
     numbered = index.names == [None] and index.dtype == "int64" and index.equals(plain)
     levels = [] if numbered else _levels(index)
     columns = [column.set_axis(plain) for column in (*levels, *(column for _, column in table.items()))]
-    layout: Layout = {"columns": table.columns.tolist(), "types": [_describe(column.dtype) for column in columns]}
+    layout: Layout = {"columns": table.columns.tolist(), "types": [_type_of(column) for column in columns]}
     if levels:
         layout["index"] = list(index.names)
     if table.columns.names != [None]:
@@ -36,11 +38,11 @@ def _details(table: pd.DataFrame, columns: list[pd.Series[Any]], numbered: bool)
     import pandas as pd
 
     labels = table.columns
-    are_usual = type(labels) is pd.Index and labels.dtype == "str" and len(labels)
+    are_usual = type(labels) is pd.Index and is_text(labels) and len(labels)
     details = {
         "exact_types": {str(at): found for at, each in enumerate(columns) if (found := _exact_type(each.dtype))},
         "index_kind": "counted" if numbered and type(table.index) is pd.Index else _kind_of(table.index, numbered),
-        "labels": None if are_usual else [[_describe(each.dtype) for each in _levels(labels)], _kind_of(labels)],
+        "labels": None if are_usual else [[_type_of(each) for each in _levels(labels)], _kind_of(labels)],
         "attrs": table.attrs,
     }
     return {name: part for name, part in details.items() if part}
@@ -122,11 +124,31 @@ def _labels(layout: Layout) -> pd.Index[Any]:
 # Types.
 
 
+def _type_of(column: pd.Series[Any]) -> Any:
+    """Text is `str` under every version of pandas."""
+    return "str" if is_text(column) else _describe(column.dtype)
+
+
+def usual(column: pd.Series[Any], kind: str) -> tuple[pd.Series[Any], str]:
+    """A column and its type as pandas 3 makes them: text is `str`, and times are in microseconds if that loses nothing.
+
+    pandas 2 makes objects and nanoseconds of the same data.
+    """
+    if kind == "object":
+        is_all_text = all(type(cell) is str and is_whole(cell) for cell in column.dropna().tolist())
+        return (column, "str") if is_all_text else (column, kind)
+    if kind.startswith(("datetime64", "timedelta64")):
+        with contextlib.suppress(ValueError):
+            column = type(column)(cast("Any", column.array).as_unit("us", round_ok=False))
+    return column, str(column.dtype) if column.dtype.kind in "mM" else kind
+
+
 def _describe(dtype: Any) -> Any:
     if dtype != "category":
         # pandas reads Arrow's own name for text as another type.
         return "utf8[pyarrow]" if str(dtype) == "string[pyarrow]" else str(dtype)
-    return {"categories": dtype.categories.tolist(), "type": str(dtype.categories.dtype), "ordered": dtype.ordered}
+    kind = "str" if is_text(dtype.categories) else str(dtype.categories.dtype)
+    return {"categories": dtype.categories.tolist(), "type": kind, "ordered": dtype.ordered}
 
 
 def _exact_type(dtype: Any) -> dict[str, Any] | None:
@@ -167,10 +189,15 @@ def _restore(column: pd.Series[Any], kind: Any) -> pd.Series[Any]:
     import numpy as np
     import pandas as pd
 
+    if kind == "str":
+        return as_text(column)
     if isinstance(kind, str):
         return column if (dtype := _named(kind)) is None else column.astype(dtype)
     if "python_text" in kind:
-        return column.astype(pd.StringDtype("python", pd.NA if kind["python_text"] else np.nan))
+        if kind["python_text"]:
+            return column.astype("string[python]")
+        column = as_text(column)
+        return column if column.dtype == object else column.astype(pd.StringDtype("python", np.nan))
     if "arrow" in kind:
         import pyarrow as pa
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+PANDAS_2 = pd.__version__.startswith("2.")
 DAYS = pd.date_range("2026-03-28", periods=2)
 _ARROW = {
     "list": ([[1, 2], None], pa.list_(pa.int32())),
@@ -30,7 +31,9 @@ _ARROW = {
 _COLUMNS = {
     **{f"arrow {name}": pd.arrays.ArrowExtensionArray(pa.array(*each)) for name, each in _ARROW.items()},
     "python text": pd.array(["a", None], pd.StringDtype("python")),
-    "python str": pd.array(["a", None], pd.StringDtype("python", np.nan)),
+    "python str": np.array(["a", np.nan], object)
+    if PANDAS_2
+    else pd.array(["a", None], pd.StringDtype("python", np.nan)),
     "string": pd.array(["a", None], "string"),
     "sparse": pd.arrays.SparseArray([0, 3], fill_value=0),
     "sparse with gaps": pd.arrays.SparseArray([np.nan, 1.5]),

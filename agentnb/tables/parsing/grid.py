@@ -155,7 +155,8 @@ def some(cells: Texts, pattern: str) -> bool:
 
 
 def blank(cells: Texts, chosen: Any) -> Texts:
-    return pc.if_else(chosen, pa.scalar(None, cells.type), cells) if pc.any(chosen).as_py() else cells
+    # With one null in place of an array of them, pyarrow 23 garbles the texts of a slice.
+    return pc.if_else(chosen, pa.nulls(len(cells), cells.type), cells) if pc.any(chosen).as_py() else cells
 
 
 def _buffers(cells: Texts) -> Iterator[tuple[Texts, Any]]:
