@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from agentnb import Graph, Python, RunFailed, Template, progress
+from agentnb.base import progress_line
 
 
 class Terminal(io.StringIO):
@@ -48,3 +49,19 @@ def test_a_longer_run_shows_its_rows_and_ends_its_line(monkeypatch, last, ending
     assert final.startswith(f"sums: {before}")
     assert final.rstrip().endswith(after)
     assert final.endswith("\n")
+
+
+def test_chores_and_the_runs_of_a_sweep_share_one_line(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress_line, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+
+    def fetch(item):
+        terminal.seen.clear()
+        with progress_line.chore("downloading") as tell:
+            tell("slow 1/2")
+            return terminal.seen.wait(60)
+
+    Graph("sums").add(Python(function=fetch, for_each="[1]")).sweep({"fetch.for_each": ["[2]", "[3]"]})
+    assert terminal.getvalue().count("\n") == 1
+    assert all(line.startswith("sums: ") for line in terminal.getvalue().split("\r") if "ownloading" in line)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ QUIET_SECONDS = 1.0
 """What takes no longer than this shows nothing."""
 
 _chores: dict[object, str] = {}
-_hosts: list[Line] = []
+_hosts: dict[int, Line] = {}
+"""By the thread that waits."""
 
 
 class Line:
@@ -55,12 +57,18 @@ class Line:
 
 @contextmanager
 def hosting() -> Iterator[Line]:
-    """A line whose owner shows the `chores` in it, so that they draw none of their own."""
-    _hosts.append(line := Line())
+    """A line whose owner shows the `chores` in it, so that they draw none of their own.
+
+    Inside another such block it is that one's line, which is how the runs of a sweep share one.
+    """
+    if (thread := threading.get_ident()) in _hosts:
+        yield _hosts[thread]
+        return
+    _hosts[thread] = line = Line()
     try:
         yield line
     finally:
-        _hosts.remove(line)
+        del _hosts[thread]
         line.close(leave=True)
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic
 from markupsafe import Markup
 
 from agentnb import launch
+from agentnb.base import progress_line
 from agentnb.base.errors import GraphError
 from agentnb.base.markup import joined
 from agentnb.engine.controller import Controller
@@ -80,6 +81,7 @@ class Consistency(Generic[R]):
         )
 
 
+@progress_line.hosting()
 def consistency(
     plan: Plan,
     node: str,

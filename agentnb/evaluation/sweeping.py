@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic
 
 from agentnb import launch
+from agentnb.base import progress_line
 from agentnb.base.errors import GraphError, brief, listing, suggest
 from agentnb.base.markup import joined, tag
 from agentnb.engine.controller import Controller
@@ -124,6 +125,7 @@ class Sweep(Generic[R]):
         )
 
 
+@progress_line.hosting()
 def sweep(
     plan: Plan,
     variants: Mapping[str, Iterable[Any]],

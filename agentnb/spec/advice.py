@@ -11,6 +11,7 @@ from agentnb.base.errors import listing, suggest
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.sketches import Sketches
+from agentnb.spec.source import Source
 from agentnb.templates import slips
 from agentnb.templates.jinja import expression
 
@@ -25,7 +26,7 @@ def for_unknown_name(plan: Plan, inputs: Mapping[str, Any], name: str, readers: 
     over = expression(node.for_each).names if node.for_each else ()
     if name in over and (advice := slips.for_a_file(node.for_each or "")):
         return advice
-    is_mapped = bool(over or node.for_each) and name not in over
+    is_mapped = bool(node.for_each) and not isinstance(node, Source) and name not in over
     columns = Sketches(plan, inputs).row(node) if is_mapped else []
     if name in columns:
         return f" For the row's column, read {cell(name)}."

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from agentnb.base.errors import AgentnbError
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
+from agentnb.spec.source import Source
 from agentnb.templates.jinja import expression
 from agentnb.values.types import is_table, with_named_index
 
@@ -45,18 +47,16 @@ class Sketches:
             return None
 
     def _of(self, node: Node) -> Any:
-        if node.for_each:
+        if node.for_each and not isinstance(node, Source):
             if not is_table(rows := self._rows(node)):
                 return [dict.fromkeys(node.output_names)] if node.output_names and rows is not None else None
             known = node.output_names or node.gives_text
             return node.columns.beside(rows.iloc[:0], []) if known and not node.group_by else None
-        if node.output_names:
-            return dict.fromkeys(node.output_names)
-        try:
-            with warnings.catch_warnings(action="ignore"):  # They are for the run to give.
-                return node.sketch(self._plan.workflow, self._values(node))
-        except (AgentnbError, ValueError):
-            return None
+        # Faults and warnings are for the run to give.
+        with suppress(AgentnbError, ValueError), warnings.catch_warnings(action="ignore"):
+            if (sketch := node.sketch(self._plan.workflow, self._values(node))) is not None:
+                return sketch
+        return dict.fromkeys(node.output_names) if node.output_names else None
 
 
 def fields_of(value: Any) -> list[Any]:
