@@ -292,7 +292,7 @@ def _without_work(variant: _Variant, name: str, shared: set[str]) -> _Variant | 
 
 def _outcome(view: RunView, node: str, scoring: Scoring) -> tuple[Evaluation | None, dict[str, Any]]:
     record = view.record
-    cost = usage(record.read(filter(record.stands, record.listed())))
+    cost = usage(list(filter(record.stands, record.calls())))
     try:
         cases = scoring.cases(view, node)
     except Unfinished as error:
