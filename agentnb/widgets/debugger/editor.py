@@ -14,6 +14,7 @@ from agentnb.base.errors import GraphError
 from agentnb.base.markup import tag
 from agentnb.engine.rows.addresses import row_name
 from agentnb.record.results import Address, NodeStatus
+from agentnb.values.files import File
 from agentnb.values.schemas import Schema
 from agentnb.values.types import is_table, isolate, rows_of
 from agentnb.views.paging import literal
@@ -107,7 +108,7 @@ def _row_name(table: Any, position: int) -> str:
 
 
 def _value(selection: Selection, value: Any) -> Draft:
-    if not _is_json(value) and not getattr(selection.node, "shape", None):
+    if not _is_json(_without_files(value)) and not getattr(selection.node, "shape", None):
         code = f"{selection.spelling}.set({selection.path!r}, value)"
         raise GraphError(f"A form cannot hold this {type(value).__name__}. Replace it in Python: {code}")
     schema = _schema(selection, value)
@@ -131,7 +132,7 @@ def _schema(selection: Selection, value: Any) -> Schema:
             values = record.row_values(rows, list(islice(rows.having(NodeStatus.COMPLETED), 20)))
             value = next((each for each in values if each is not None), None)
     if isinstance(value, dict) and value:
-        return {"properties": {name: schema_of(part) for name, part in value.items()}}
+        return {"properties": {name: schema_of(part) for name, part in _without_files(value).items()}}
     return {"type": "string"} if value is None and selection.node.gives_text else schema_of(value)
 
 
@@ -160,6 +161,11 @@ def _row_of_table(selection: Selection, table: Any, position: int) -> Draft:
         return Written(edited, "edited", "; ".join(statements))
 
     return Draft(each, read)
+
+
+def _without_files(value: Any) -> Any:
+    """A record's files get no field, and stay as they are."""
+    return {key: part for key, part in value.items() if type(part) is not File} if isinstance(value, dict) else value
 
 
 def _is_json(value: Any) -> bool:
