@@ -55,7 +55,8 @@ class Meaning:
                 yield _highest(scores, count)
 
     def scores(self, row: int, others: Positions) -> Scores:
-        return self._right[others] @ self._left[row]
+        cosines: Scores = self._right[others] @ self._left[row]
+        return cosines
 
 
 class Letters:

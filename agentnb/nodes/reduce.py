@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from math import ceil
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -29,6 +29,7 @@ from agentnb.values.keys import drawn, ids_by_content
 from agentnb.values.sources import list_from, table_from
 from agentnb.values.types import Row, is_table, rows_of, table_of
 
+T = TypeVar("T")
 ITEMS = "items"
 _AT_ONCE = 16
 _USUAL_FAN = 8
@@ -112,7 +113,7 @@ class Reduce(AnsweringNode):
 
         sample = None if context.address.rows else context.run.sample
         prompts = self._first_prompts(context.values, warn, sample, context.run.seed)
-        if not (first := await context.blocking(list, prompts)):
+        if not (first := await _listed(context, prompts)):
             raise Skipped(f"there is nothing in {self._source!r} to reduce")
         if len(first) == 1:
             return (await self._ask(context, first, None))[0]
@@ -121,12 +122,12 @@ class Reduce(AnsweringNode):
         while len(answers) > 1:
             if await context.blocking(merging.length, answers) > self.size:
                 answers = await self._shortened(context, answers, merging, warn)
-            portions = await context.blocking(list, merging.of(answers))
+            portions = await _listed(context, merging.of(answers))
             if len(portions) >= len(answers):
                 raise NodeError(f"No two partial answers fit in size={self.size:,}. Raise it.")
             # An answer that is left over goes up as it is.
             prompts = (merging.prompt(each) for each in portions if len(each) > 1)
-            merged = iter(await self._ask(context, await context.blocking(list, prompts), merging, len(portions)))
+            merged = iter(await self._ask(context, await _listed(context, prompts), merging, len(portions)))
             answers = [next(merged) if len(each) > 1 else each[0] for each in portions]
         return answers[0]
 
@@ -172,7 +173,7 @@ class Reduce(AnsweringNode):
         return Portions(lambda items: _MERGE.format(task=task.strip(), answers=show(items)), hold, self.size)
 
     def _messages(self, prompt: str, briefly: str = "") -> list[Message]:
-        system = "\n\n".join(filter(None, [briefly, self.shape and self.shape.instruction]))
+        system = "\n\n".join(filter(None, [briefly, self.shape.instruction if self.shape else ""]))
         return [*([{"role": "system", "content": system}] if system else []), {"role": "user", "content": prompt}]
 
     # Calls.
@@ -196,7 +197,7 @@ class Reduce(AnsweringNode):
         half = (self.size - max(between, 0)) // 2
         prompts, briefly = await context.blocking(too_long), _BRIEFLY.format(words=max(half // 8, 1))
         shorter = await self._ask(context, [*prompts.values()], merging, len(answers), briefly)
-        shortened = dict(zip(prompts, await context.blocking(list, (cut(each, half) for each in shorter)), strict=True))
+        shortened = dict(zip(prompts, await _listed(context, (cut(each, half) for each in shorter)), strict=True))
         return [shortened.get(at, each) for at, each in enumerate(answers)]
 
     async def _ask(
@@ -220,6 +221,10 @@ class Reduce(AnsweringNode):
             context.note(calls_left=_calls_left(len(prompts) - len(answers), width or len(prompts), max(int(fan), 2)))
             raise
         return [answers[at] for at in range(len(prompts))]
+
+
+async def _listed(context: Context, rendering: Iterable[T]) -> list[T]:
+    return await context.blocking(lambda: list(rendering))
 
 
 async def _side_by_side(ask: Callable[[int], Awaitable[None]], count: int, most: int) -> None:
