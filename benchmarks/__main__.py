@@ -16,6 +16,7 @@ ALL = [
     "memory",
     "local_model",
     "read_table",
+    "pairs",
 ]
 
 for name in sys.argv[1:] or ALL:
