@@ -70,6 +70,11 @@ class Pairs(Node):
     def is_newer(self, fields: dict[str, Any]) -> bool:
         return True
 
+    def sketch(self, workflow: Workflow, values: dict[str, Any]) -> pd.DataFrame:
+        sides = ((self.left, self.on[0].split("=")[0]), (self.right or self.left, self.on[0].split("=")[-1]))
+        left, right = (table_from(expression(side).evaluate(values), side, name.strip()) for side, name in sides)
+        return _joined(_Side(left, [], []), _Side(right, [], []), [])
+
     async def run(self, context: Context) -> pd.DataFrame:
         from agentnb.memory.likeness import nearest
 

@@ -53,6 +53,11 @@ class Split(Node):
     def is_newer(self, fields: dict[str, Any]) -> bool:
         return True
 
+    def sketch(self, workflow: Workflow, values: dict[str, Any]) -> pd.DataFrame:
+        table = table_from(expression(self.over).evaluate(values), self.over, self.column or "text").iloc[:1]
+        others = table.drop(columns=self._column_to_split(table))
+        return others.assign(**{self.columns.free_name(name, others): None for name in ("text", "start", "part")})
+
     def gap_in(self, row: Any) -> str | None:
         # Its own three columns come last, whatever they had to be called.
         is_gap = isinstance(row, Row) and all(cell is None for cell in [*row.values()][-3:])
