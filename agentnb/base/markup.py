@@ -15,7 +15,7 @@ NO_MATHS = "tex2jax_ignore mathjax_ignore"
 """The classes that keep Jupyter from typesetting what stands between two prices."""
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_CHILDLESS = {"img", "circle", "line", "path", "polyline", "rect"}
+_CHILDLESS = {"img", "input", "circle", "line", "path", "polyline", "rect"}
 
 
 def plain(value: object) -> str:

@@ -40,6 +40,13 @@ def known_contents(node: Node, workflow: Workflow) -> dict[str, Any]:
     return {tags.CONTENTS: found} if found else {}
 
 
+def text_now(tag: tags.Tag, workflow: Workflow) -> str:
+    """The text of a tag's file or URL, outside a run. Raises `NodeError`."""
+    if tag.file and tag.is_remote:
+        return _decode(threads.submit(_fetch(tag.file)).result(), tag.file, lambda doubt: None)
+    return _read(workflow, tag, lambda doubt: None)
+
+
 def _text(context: Context, tag: tags.Tag) -> str:
     assert tag.file is not None
     if tag.is_remote:

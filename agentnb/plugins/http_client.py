@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
@@ -11,12 +12,13 @@ from typing import Any
 import httpx2
 
 from agentnb.base import threads
-from agentnb.base.errors import FatalError, NodeError, brief
-from agentnb.plugins.auth import Auth, Proof
+from agentnb.base.errors import NodeError, brief
+from agentnb.plugins.auth import Auth, OAuth, Proof, Refused
 from agentnb.spec.operations import RESULT_BYTES, ToolError, oversized
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _REDIRECTS = 10
+_TURNED_AWAY = (401, 403)
 
 
 class SignedIn(httpx2.Auth):
@@ -38,7 +40,7 @@ def _with(proof: Proof, request: httpx2.Request) -> httpx2.Request:
     return request
 
 
-class Unauthorized(FatalError):
+class Unauthorized(Refused):
     def __init__(self, origin: str, auth: Auth | None) -> None:
         if auth is None:
             advice = "It needs a sign-in: give the plugin auth=ApiKey(env=...), Basic(...) or OAuth(...)."
@@ -96,6 +98,33 @@ async def send(
         said = f"The server answered {response.status_code}: {brief(response.text or response.reason_phrase, 1000)}"
         raise ToolError(said, untouched=untouched and response.is_client_error)
     return response
+
+
+def accepts(auth: Auth, urls: Sequence[str], seconds: float) -> bool:
+    """Whether one of these addresses turns a stranger away and lets `auth` in. Raises `Refused` for a wrong one.
+
+    A page that anybody may read proves nothing. An OAuth token is proof already, since its provider gave it.
+    """
+
+    async def status(url: str, auth: Auth | None) -> int:
+        client = await threads.in_thread(_client)
+        return (await _exchange(client, client.build_request("GET", url), auth, untouched=True)).status_code
+
+    async def tried() -> bool:
+        for url in urls:
+            stranger, ours = await status(url, None), await status(url, auth)
+            if ours == 401:
+                raise Unauthorized(origin_of(url), auth)
+            if stranger in _TURNED_AWAY and ours not in (*_TURNED_AWAY, 429) and ours < 500:
+                return True
+        return False
+
+    if isinstance(auth, OAuth):
+        return bool(auth.proof())
+    try:
+        return threads.submit(asyncio.wait_for(tried(), seconds)).result()
+    except TimeoutError:
+        raise NodeError(f"{origin_of(urls[0])} did not answer within {seconds:g} s.") from None
 
 
 async def _exchange(

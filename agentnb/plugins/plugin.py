@@ -148,6 +148,13 @@ class Plugin(Definition):
         """`auth`, with what the service itself says of signing in. May reach a server."""
         return self.auth
 
+    def check_connection(self, workflow: Workflow) -> bool:
+        """Reach the service, and change nothing there. Gives whether that proved its settings and its sign-in right.
+
+        Raises `Refused` for a wrong sign-in, `GraphError` for wrong settings, and `NodeError` if nothing answers.
+        """
+        return False
+
     def files(self) -> Iterable[str]:
         return ()
 

@@ -27,6 +27,9 @@ CONTENTS = "tags__"
 NAME = r"\w+(?:[.-]\w+)*"
 # After a word, a slash or an ampersand, `#` belongs to something else: C#, page#top, /#top, &#39;.
 MENTION = re.compile(rf"(?<![\w/&#])#({NAME})")
+_FILE_ENDING = re.compile(
+    r"\.(txt|md|rst|tex|log|[ct]sv|jsonl?|ya?ml|toml|ini|cfg|xml|html?|css|sql|py|[jt]s|sh|pdf|docx?|xlsx?|eml)$", re.I
+)
 
 
 class Tag(Resource):
@@ -72,7 +75,7 @@ class Tag(Resource):
     @classmethod
     def written(cls, name: str, given: Any) -> Tag:
         """The tag `#name=given`. A name with a file extension means that `given` is a path or URL."""
-        if isinstance(given, os.PathLike) or (isinstance(given, str) and re.search(r"\.[A-Za-z]\w*$", name)):
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and _names_a_file(name, given)):
             return cls(name=name, file=os.fspath(given))
         return cls(name=name, value=given)
 
@@ -88,6 +91,15 @@ class Tag(Resource):
             yield f"The tag #{self.name} fetches {self.file}"
         elif not all(map(workflow.contains, self.files())):
             yield f"The tag #{self.name} reads {self.file!r}, outside the file's own folder"
+
+
+def _names_a_file(name: str, given: str) -> bool:
+    """`notes.txt` does, and `owner.email` does not. An ending that we do not know counts if `given` is such a path."""
+    if not (ending := re.search(r"\.[A-Za-z]\w*$", name)):
+        return False
+    path = split_encoding(given)[0]
+    is_path = "@" not in path and (path.endswith(ending[0]) or _FILE_ENDING.search(path) is not None)
+    return is_path or _FILE_ENDING.search(name) is not None
 
 
 def handed_down(parent: Workflow, child: Workflow) -> Workflow:

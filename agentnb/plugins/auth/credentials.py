@@ -18,6 +18,10 @@ from agentnb.base.errors import FatalError
 from agentnb.base.secrets import protect
 
 
+class Refused(FatalError):
+    """A service has turned a sign-in away."""
+
+
 def _check_variable(name: str) -> str:
     looks_random = len(name) >= 20 and re.search(r"[a-z]", name) and re.search(r"\d", name)
     if not name.isidentifier() or looks_random:
@@ -37,6 +41,11 @@ def secret(name: str, *, saved_too: bool = True) -> str | None:
     """The secret of this name, which is masked from now on."""
     value = os.environ.get(name, "").strip() or (saved(name) if saved_too else None)
     return protect(value) if value else None
+
+
+def is_set(name: str) -> bool:
+    """Unlike `secret`, this does not take the value for one."""
+    return bool(os.environ.get(name, "").strip() or saved(name))
 
 
 def saved(name: str) -> Any:

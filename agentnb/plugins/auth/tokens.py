@@ -108,7 +108,8 @@ def fetch(auth: OAuthSettings, advice: str, grant: str, **proof: str) -> Token:
             break
     if not refusals:
         raise FatalError(f"{auth.token_url} gave no access token. Check token_url.")
-    raise FatalError(f"{auth.token_url} refused the sign-in ({'; '.join(dict.fromkeys(refusals))}). {advice}")
+    said = "; ".join(dict.fromkeys(refusals))
+    raise credentials.Refused(f"{auth.token_url} refused the sign-in ({said}). {advice}")
 
 
 def _asked(auth: OAuthSettings, place: str, grant: str, fields: dict[str, str]) -> Token:

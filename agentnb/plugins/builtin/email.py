@@ -16,10 +16,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentnb.base.errors import FatalError, NodeError, brief
-from agentnb.plugins.auth import Basic
+from agentnb.plugins.auth import Basic, Refused
 from agentnb.plugins.plugin import Plugin
 from agentnb.plugins.urls import is_loopback
 from agentnb.spec.operations import ToolError
+from agentnb.spec.workflow import Workflow
 
 _ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[a-z0-9.-]+", re.ASCII | re.IGNORECASE)
 _POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none")
@@ -56,11 +57,16 @@ class Email(Plugin):
     def reach(self) -> str:
         return f"sends mail through {self.host}"
 
+    def check_connection(self, workflow: Workflow) -> bool:
+        with contextlib.closing(self._connect(self.timeout)) as server, contextlib.suppress(OSError):
+            server.quit()
+        return True
+
     @Plugin.operation(effects=True)
     def send(self, to: Addresses, subject: str, body: str) -> dict[str, Any]:
         """Send a plain-text e-mail. `to` is an address, or several with commas between."""
         message, recipients = self._message(to, subject, body), [address for _, address in getaddresses([to])]
-        server = self._connect()
+        server = self._connect(self.context.node.timeout or self.timeout)
         try:
             refused = server.sendmail(parseaddr(self.sender)[1], recipients, message.as_bytes())
         except (smtplib.SMTPRecipientsRefused, smtplib.SMTPResponseException) as error:
@@ -87,9 +93,8 @@ class Email(Plugin):
         message.set_content(body)
         return message
 
-    def _connect(self) -> smtplib.SMTP:
+    def _connect(self, seconds: float) -> smtplib.SMTP:
         where, secure = f"{self.host}:{self.port}", self.tls == "ssl" or (self.tls, self.port) == ("auto", 465)
-        seconds = self.context.node.timeout or self.timeout
         # A server that never answers must be given up on before the call is, or the mail would count as in doubt.
         # Any name spares a slow look-up. The one that is sent is known once there is a connection.
         settings: dict[str, Any] = {"timeout": seconds / 2, "local_hostname": ""}
@@ -109,7 +114,7 @@ class Email(Plugin):
                     _log_in(server, *self.auth.pair())
             except smtplib.SMTPAuthenticationError:
                 name = self.auth and self.auth.asks_for
-                raise FatalError(f"{where} refused the sign-in. Check the user name and {name}.") from None
+                raise Refused(f"{where} refused the sign-in. Check the user name and {name}.") from None
             except (OSError, UnicodeError) as error:
                 raise FatalError(f"Cannot use the mail server {where}: {brief(error)}. Check host and port.") from None
             on_failure.pop_all()

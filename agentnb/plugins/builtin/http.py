@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from agentnb.base.errors import listing
 from agentnb.plugins.auth import ApiKey, Basic, OAuth
 from agentnb.plugins.plugin import Plugin, ToolNames
+from agentnb.plugins.urls import is_loopback
 from agentnb.spec.operations import ToolError
 from agentnb.spec.workflow import Workflow
 from agentnb.values.plain import as_json
@@ -44,6 +45,12 @@ class Http(Plugin):
     def hint(self) -> str:
         return f"Only these hosts: {', '.join(self.hosts)}."
 
+    def check_connection(self, workflow: Workflow) -> bool:
+        from agentnb.plugins import http_client
+
+        homes = [_home(host.lower()) for host in self.hosts if "*" not in host]
+        return self.auth is not None and http_client.accepts(self.auth, homes, self.timeout)
+
     @Plugin.operation()
     async def get(self, url: str, params: dict[str, Any] | None = None) -> Any:
         """Fetch a web address. `params` are added to its query."""
@@ -75,3 +82,11 @@ class Http(Plugin):
             if fits and secure_enough and int(found["port"] or port) == port:
                 return None
         return f"{url.scheme}://{url.netloc.decode()} is not among the allowed hosts: {listing(self.hosts)}."
+
+
+def _home(host: str) -> str:
+    """Unless told otherwise, a key leaves the machine only encrypted."""
+    found = _HOST.fullmatch(host)
+    return (
+        host if "://" in host else f"{'http' if found and is_loopback(found['name'].strip('[]')) else 'https'}://{host}"
+    )

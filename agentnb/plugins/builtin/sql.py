@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, PositiveInt, model_validator
 
-from agentnb.base.errors import FatalError, NodeError
+from agentnb.base.errors import FatalError, GraphError, NodeError
 from agentnb.plugins.plugin import PathText, Plugin
 from agentnb.spec.operations import ToolError
 from agentnb.spec.workflow import Workflow
@@ -68,6 +68,12 @@ class Sql(Plugin):
     def problems(self, workflow: Workflow) -> list[str]:
         absent = self.folder and not workflow.path(self.folder).is_dir()
         return [*super().problems(workflow), *([f"there is no folder {self.folder!r}."] if absent else [])]
+
+    def check_connection(self, workflow: Workflow) -> bool:
+        database = self._source.locate(workflow.path(""))
+        if database.file and not database.file.exists():
+            raise GraphError(f"There is no file {database.file}.")
+        return False
 
     @Plugin.operation()
     async def tables(self) -> dict[str, str]:

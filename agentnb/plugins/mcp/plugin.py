@@ -143,11 +143,26 @@ class Mcp(Remote):
     def _connection(self) -> Connection:
         return Connection(self.name)
 
-    async def operations(self, context: Context) -> list[Operation]:
-        await context.blocking(require, "mcp", "plugins")
-        auth = await context.blocking(self.completed_auth, context.workflow) if self.url else None
+    def _server(self, workflow: Workflow) -> Server:
+        require("mcp", "plugins")
+        auth = self.completed_auth(workflow) if self.url else None
         command = self.command and tuple(map(self._resolved, self.command))
-        server = Server(command, self.url, context.workflow.path(""), self._environment(), auth, self.timeout)
+        return Server(command, self.url, workflow.path(""), self._environment(), auth, self.timeout)
+
+    def check_connection(self, workflow: Workflow) -> bool:
+        server = self._server(workflow)
+        try:
+            threads.submit(self._connection.tools(server)).result()
+        except FatalError as error:
+            if self.url:
+                raise
+            absent = [name for name in self.files() if not workflow.path(name).is_file()]
+            raise GraphError(f"There is no script {absent[0]!r}." if absent else str(error)) from None
+        # A command is only handed its key. Whether that is right shows when a tool uses it.
+        return not (self.command and self.auth)
+
+    async def operations(self, context: Context) -> list[Operation]:
+        server = await context.blocking(self._server, context.workflow)
         return [
             Operation(
                 tool.name,

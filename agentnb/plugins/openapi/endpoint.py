@@ -43,6 +43,11 @@ class Endpoint:
         if self._schemas.definitions:
             self.schema["$defs"] = self._schemas.definitions
 
+    @property
+    def any_path(self) -> str:
+        """Its path with a 0 for each parameter. A service looks at the sign-in before it looks that up."""
+        return re.sub(r"\{[^}]+\}", "0", self._path)
+
     # Reading the document.
 
     def _add(self, name: str, schema: Any, required: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urljoin
@@ -33,6 +33,7 @@ _SIGN_INS = {
     "basic": "Basic(user, password_env=...)",
     "oauth": "OAuth(client_id=...)",
 }
+_MOST_TRIED = 3
 
 
 class OpenApi(Remote):
@@ -88,8 +89,15 @@ class OpenApi(Remote):
             source = self.spec if isinstance(self.spec, str) else "spec"
             raise GraphError(f"The OpenAPI document {source} cannot be used: {error}") from None
 
-    @cached_property
+    @property
     def _held(self) -> Document:
+        # In Python 3.11 `cached_property` has one lock for all plugins, which a server that hangs would hold.
+        if "_held" not in vars(self):
+            vars(self)["_held"] = self._read()
+        held: Document = vars(self)["_held"]
+        return held
+
+    def _read(self) -> Document:
         if isinstance(self.spec, dict):
             return sources.from_data(self.spec)
         return sources.from_url(self.spec, lambda url: threads.submit(self._fetch(url)).result())
@@ -148,6 +156,17 @@ class OpenApi(Remote):
                 **{name: urljoin(f"{base}/", url) for name, url in urls.items() if not getattr(auth, name)}
             )
         return auth
+
+    def check_connection(self, workflow: Workflow) -> bool:
+        document, auth = self.document(workflow), self.completed_auth(workflow)
+        if problems := self.problems(workflow):
+            raise GraphError(*problems)
+        reads = [each for each in document.endpoints.values() if each.method == "GET"]
+        reads.sort(key=lambda each: len(each.schema["required"]))
+        # The first operations are often public ones, such as a health check.
+        tried = [*reads[: _MOST_TRIED - 1], *reads[_MOST_TRIED - 1 :][-1:]]
+        urls = [f"{self._server(each)}{each.any_path}" for each in tried]
+        return auth is not None and http_client.accepts(auth, urls, self.timeout)
 
     async def operations(self, context: Context) -> list[Operation]:
         document = await context.blocking(self.document, context.workflow)
