@@ -36,7 +36,7 @@ TABLE = pd.DataFrame(
         "zip": ["01234", "10115"],
         "name": ["José", "Müller, €"],
         "amount": [1234.5, -0.25],
-        "day": pd.to_datetime(["2026-01-15", "2026-02-03"]),
+        "day": pd.to_datetime(["2026-01-15", "2026-02-03"]).as_unit("us"),
         "units": pd.array([1200, None], "Int64"),
         "paid": [True, False],
     }

@@ -23,7 +23,7 @@ TABLE = pd.DataFrame(
         "=text": ["=1+1", "- a point,\n- “another”", "@ann 你好 \x1b _x0041_"],
         "id": pd.array([1234567890123456789, None, -3], "Int64"),
         "score": [1.234, np.nan, -0.5],
-        "day": pd.to_datetime(["2026-01-02", None, "2026-03-04"]),
+        "day": pd.to_datetime(["2026-01-02", None, "2026-03-04"]).as_unit("us"),
         "ok": [True, False, True],
     }
 )

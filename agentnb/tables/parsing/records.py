@@ -16,6 +16,7 @@ from agentnb.tables.parsing.grid import GAPS, Column, blank
 from agentnb.tables.parsing.layout import joined_names
 from agentnb.tables.parsing.source import Source
 from agentnb.values.types import column_of, distinct, table_of
+from agentnb.values.versions import as_text, is_text
 
 
 def read_json(text: str, source: Source, lines: bool) -> pd.DataFrame:
@@ -28,11 +29,16 @@ def read_json(text: str, source: Source, lines: bool) -> pd.DataFrame:
         data = parse_json(text)
     table = _table(data, source)
     table.columns = distinct([str(name).strip() for name in table.columns])
-    as_text = kept_as_text(list(table.columns), source)
+    kept = kept_as_text(list(table.columns), source)
     for name, values in table.items():
-        if values.dtype == object and name not in as_text and (numbers := _among_gaps(values.tolist())):
+        if (
+            values.dtype == object
+            and not is_text(values)
+            and name not in kept
+            and (numbers := _among_gaps(values.tolist()))
+        ):
             table[name] = column_of(numbers)
-    texts = [_column(name, table[name]) for name in table if table[name].dtype == "str" and name not in as_text]
+    texts = [_column(name, table[name]) for name in table if is_text(table[name]) and name not in kept]
     for name, dates in dates_in([each for each in texts if each.cells.null_count < len(table)], source).items():
         table[name] = dates
     return table
@@ -136,6 +142,8 @@ def read_parquet(data: bytes) -> pd.DataFrame:
             continue
         if pa.types.is_nested(column.type):  # As lists, where pandas gives arrays.
             table[name] = pd.Series(column.to_pylist(), dtype=object)
+        elif column.type in (pa.string(), pa.large_string()) and table[name].dtype == object:
+            table[name] = as_text(table[name])
         elif pa.types.is_date(column.type):
             table[name] = table[name].dt.as_unit("us")
         elif column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):

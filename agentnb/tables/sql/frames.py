@@ -20,10 +20,18 @@ from agentnb.templates.wrappers import Table
 from agentnb.values.plain import Spelling
 from agentnb.values.portable import mended
 from agentnb.values.types import distinct
+from agentnb.values.versions import as_text, is_text
 
 _FAMILIES: list[Any] = [bool, (int, float, Decimal), str, bytes, dt.date, dt.time, dt.timedelta, list, dict]
 _MIXED = "holds values of several types, which SQL compares and sorts as text"
 _UNFIT = (pa.ArrowException, OverflowError, TypeError)
+_WITH_OFFSET = {f"GMT{hours:+03}:00": f"Etc/GMT{-hours:+}" for hours in range(-12, 15)} | {
+    "GMT+04:30": "Asia/Kabul",
+    "GMT+05:30": "Asia/Kolkata",
+    "GMT+05:45": "Asia/Kathmandu",
+    "GMT+06:30": "Asia/Yangon",
+    "GMT+09:30": "Australia/Darwin",
+}
 
 
 class _ForSQL(Spelling):
@@ -53,6 +61,7 @@ class Frame:
         self.columns: dict[str, Any] = {}
         self.categories: dict[str, pd.CategoricalDtype] = {}
         self.changed: dict[str, str] = {}
+        self.given_zones: dict[str, dt.tzinfo] = {}
         for title, (_, column) in zip(_titles(table), table.items(), strict=True):
             self.columns[title] = self._array(title, column)
 
@@ -66,7 +75,11 @@ class Frame:
                 return pa.array(column).dictionary_decode()
             column = column.astype(object)
         elif isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
-            column = column.astype("str")
+            column = as_text(column.astype(str).where(column.notna()))
+        elif isinstance(kind, pd.DatetimeTZDtype):
+            self.given_zones[name] = kind.tz
+        if column.dtype == object and column.notna().any() and is_text(column):
+            return pa.array(column, pa.large_string(), from_pandas=True)
         if column.dtype != object:
             with suppress(*_UNFIT, UnicodeError):
                 array = pa.array(column, from_pandas=True)
@@ -166,6 +179,13 @@ def zone_of(frames: Iterable[Frame], named: set[str], warn: Callable[[str], obje
     return next((f"GMT{zone}" if zone[0] in "+-" else zone for _, zone in used or zones), None)
 
 
+def set_zone(connection: duckdb.DuckDBPyConnection, zone: str) -> None:
+    try:
+        connection.execute(f"set session timezone = {quoted(zone)}")
+    except duckdb.NotImplementedException:  # DuckDB 1.4 and older take no offset, only the name of a zone.
+        connection.execute(f"set session timezone = {quoted(_WITH_OFFSET.get(zone, zone))}")
+
+
 def restored(result: pd.DataFrame, frames: Iterable[Frame], zones: bool) -> pd.DataFrame:
     """`result` with the order of categories, and if `zones`, with each column in its own time zone."""
     for frame in frames:
@@ -174,5 +194,6 @@ def restored(result: pd.DataFrame, frames: Iterable[Frame], zones: bool) -> pd.D
                 if any(each.ordered and each.categories.equals(kind.categories) for each in frame.categories.values()):
                     result[name] = result[name].cat.as_ordered()
             elif zones and isinstance(kind, pd.DatetimeTZDtype) and (own := frame.zones().get(str(name))):
-                result[name] = result[name].dt.tz_convert(pa.lib.string_to_tzinfo(own))
+                zone = frame.given_zones.get(str(name)) or pa.lib.string_to_tzinfo(own)
+                result[name] = result[name].dt.tz_convert(zone)
     return result

@@ -98,7 +98,7 @@ def test_names_that_differ_by_case_are_each_their_own():
 
 @pytest.mark.parametrize("zone", [ZoneInfo("Asia/Tokyo"), INDIA, dt.timezone(dt.timedelta(hours=-3))])
 def test_a_time_stays_in_its_zone(zone):
-    t = pd.DataFrame({"sent": [NIGHT.tz_localize(zone)]})
+    t = pd.DataFrame({"sent": pd.DatetimeIndex([NIGHT.tz_localize(zone)]).as_unit("us")})
     result = query("select sent, month(sent) m, sent::date d, [sent] l from t where sent = '2026-03-01 00:30'", t=t)
     assert (result.sent.dtype, result.m[0], result.d[0]) == (t.sent.dtype, 3, NIGHT.normalize())
     assert result.l[0][0].isoformat() == t.sent[0].isoformat()
