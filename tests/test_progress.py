@@ -1,6 +1,9 @@
 import io
+import os
+import subprocess
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -65,3 +68,36 @@ def test_chores_and_the_runs_of_a_sweep_share_one_line(monkeypatch):
     Graph("sums").add(Python(function=fetch, for_each="[1]")).sweep({"fetch.for_each": ["[2]", "[3]"]})
     assert terminal.getvalue().count("\n") == 1
     assert all(line.startswith("sums: ") for line in terminal.getvalue().split("\r") if "ownloading" in line)
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        for name, value in {"etag": '"1"', "x-repo-commit": "0" * 40, "content-length": "2000000"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(bytes(2_000_000))
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_download_is_told_in_our_line_and_draws_no_bar_of_its_own(tmp_path):
+    pytest.importorskip("huggingface_hub")
+    script = (
+        "from agentnb.base import progress_line; progress_line.QUIET_SECONDS = 0\n"
+        "from agentnb.models.local.runtime import model_file; print(model_file('some/model', 'weights').stat().st_size)"
+    )
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+        hub.shutdown()
+    assert done.stdout == "2000000\n", done.stderr
+    assert {line.partition(":")[0] for line in done.stderr.splitlines() if line.strip()} == {
+        "Downloading some/model, once"
+    }

@@ -37,7 +37,7 @@ class Line:
             from tqdm import tqdm
 
             if self._output is None:
-                self._output = tqdm(desc=text, file=sys.stderr, bar_format="{desc}", dynamic_ncols=True)
+                self._output = tqdm(desc=text, file=sys.stderr, bar_format="{desc}", dynamic_ncols=True, position=0)
             else:
                 self._output.set_description_str(text)
         elif self._output is None:

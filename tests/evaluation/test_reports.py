@@ -126,3 +126,8 @@ def test_markup_in_data_prompts_labels_and_errors_stays_text(server):
         graph.consistency(MARKUP, inputs, n=2),
     ):
         assert "img" not in Page(shown).tags and Page(shown).text.count(MARKUP) > 2
+
+
+def test_the_plot_is_an_image_since_an_untrusted_notebook_keeps_only_the_digits_of_an_svg(graph, tickets):
+    html = graph.sweep({"triage.system": ["a", "b"]}, {"tickets": tickets.head(2)}, expected=TOPIC)._repr_html_()
+    assert '<img src="data:image/svg+xml;base64,' in html and "<svg" not in html

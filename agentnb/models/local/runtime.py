@@ -53,7 +53,8 @@ def _download(source: str, name: str) -> str:
         """The library's own bars are widgets, which a saved notebook shows as errors."""
 
         def __init__(self, **options: Any) -> None:
-            super().__init__(**options | {"file": io.StringIO()})
+            options["file"] = io.StringIO()
+            super().__init__(**options)
 
         def display(self, *_: Any, **__: Any) -> None:
             tell(f"{self.n / 1e6:,.0f}" + (f" of {self.total / 1e6:,.0f} MB" if self.total else " MB"))
