@@ -14,6 +14,7 @@ from agentnb.spec.node import ITEM, Node, Read
 from agentnb.spec.workflow import Workflow
 from agentnb.values.definition import Export
 from agentnb.values.types import SCALARS, SKIPPED, is_small, is_table, isolate
+from agentnb.values.versions import own_copy
 
 _DEFAULTS = {name: field.default for name, field in Node.model_fields.items()}
 _PLACES = {name: place for place, name in enumerate(_DEFAULTS)}
@@ -143,5 +144,5 @@ def _copy_for_a_row(context: Context, name: str, value: Any) -> Any:
     if not copy or copy.original is not value or (copy.small and copy.made_for is not context.whole):
         copy = copies[name] = _Copy(value, context.whole, isolate(value), is_small(value))
     if is_table(value):
-        return isolate(value) if copy.small else copy.value.copy(deep=False)
+        return isolate(value) if copy.small else own_copy(copy.value)
     return copy.value
