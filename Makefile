@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 
-.PHONY: lab test quick lint notebooks bench
+.PHONY: site lab test quick lint notebooks bench
 
 lab: .venv/installed-all  ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab --allow-root notebooks/01_quickstart.ipynb $(ARGS)
@@ -23,6 +23,10 @@ lint: .venv/installed-dev
 
 notebooks: .venv/installed-dev  ## Run the tutorials and save their outputs. ARGS=01 picks one
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m scripts.run_notebooks $(ARGS)
+
+site: .venv/installed-dev  ## The manual and its reference as HTML, in site/
+	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m scripts.site
 
 bench: .venv/installed-all .venv/installed-bench  ## agentnb beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
