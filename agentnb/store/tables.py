@@ -16,6 +16,7 @@ from agentnb.store import files
 from agentnb.store.database import Store
 from agentnb.values import codec, layouts
 from agentnb.values.files import Content
+from agentnb.values.versions import text_dtype
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,11 +54,11 @@ class TableFiles:
         import pandas as pd
 
         layout, columns = layouts.take_apart(table)
-        exact = layout.get("exact_types", {})
-        as_json = [at for at, column in enumerate(columns) if str(at) in exact or not _fits_parquet(column.dtype)]
+        exact, kinds = layout.get("exact_types", {}), layout["types"]
+        as_json = [at for at, kind in enumerate(kinds) if str(at) in exact or not _fits_parquet(kind)]
         for position in as_json:
             texts = [json.dumps(codec.encode(cell, self)) for cell in codec.cells_of(columns[position])]
-            columns[position] = pd.Series(texts, dtype="str")
+            columns[position] = pd.Series(texts, dtype=text_dtype())
         flat = {str(position): column for position, column in enumerate(columns)}
         data = pd.DataFrame(flat).to_parquet(compression="zstd", index=False)
         reference = {"layout": codec.encode(layout), "rows": len(table), "json": as_json}
@@ -126,9 +127,10 @@ def _nullable(kind: Any) -> Any:
     return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
 
 
-def _fits_parquet(dtype: Any) -> bool:
+def _fits_parquet(kind: Any) -> bool:
     """Parquet would turn lists into arrays and refuse mixed types, so columns of objects go as JSON."""
-    return re.match(r"(?i)(u?int\d|float(32|64)|bool|str|datetime|timedelta)|.*\[pyarrow]", str(dtype)) is not None
+    is_codes = not isinstance(kind, str)
+    return is_codes or bool(re.match(r"(?i)(u?int\d|float(32|64)|bool|str|datetime|timedelta)|.*\[pyarrow]", kind))
 
 
 def _digest(data: bytes) -> str:

@@ -32,6 +32,7 @@ from agentnb.values.types import (
     is_table,
     twin,
 )
+from agentnb.values.versions import as_text, is_text, zone_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -128,7 +129,7 @@ def _tagged(value: Any, tables: Tables | None) -> tuple[str, Any]:
     if is_missing(value):
         return "missing", "NaT" if isinstance(value, dt.datetime) else "NA"
     if is_instance(value, "pandas", "Timestamp"):
-        return "timestamp", [value.isoformat(), getattr(value.tz, "key", None)]
+        return "timestamp", [value.isoformat(), zone_name(value)]
     if is_instance(value, "pandas", "Period"):
         return "period", [str(value), value.freqstr]
     if is_instance(value, "pandas", "Interval"):
@@ -279,7 +280,8 @@ def _inline(table: pd.DataFrame) -> dict[str, Any]:
 
 def cells_of(column: pd.Series[Any]) -> list[Any]:
     """A gap is `None`, unless the column is of objects, where it matters which kind of gap it was."""
-    return column.tolist() if column.dtype == object else [None if is_missing(c) else c for c in column.tolist()]
+    are_objects = column.dtype == object and not is_text(column)
+    return column.tolist() if are_objects else [None if is_missing(c) else c for c in column.tolist()]
 
 
 def _base64(data: bytes) -> str:
@@ -300,13 +302,19 @@ class _Hasher:
         from pandas.util import hash_pandas_object
 
         layout, columns = layouts.take_apart(table, exact=False)
-        parts = [encode(layout), len(table)]
-        for column in columns:
-            if column.dtype == object or "[pyarrow]" in str(column.dtype):
-                parts.append(digest(column.tolist()))
+        hashes = []
+        for position, column in enumerate(columns):
+            if isinstance(kind := layout["types"][position], str):
+                column, kind = layouts.usual(column, kind)
+                layout["types"][position] = kind
+            # pandas takes texts for equal that differ only after a NUL.
+            if kind == "str" and any("\0" in cell for cell in column.dropna().tolist()):
+                hashes.append(digest(as_text(column).tolist()))
+            elif kind == "object" or "[pyarrow]" in str(column.dtype):
+                hashes.append(digest(column.tolist()))
             else:
-                parts.append(hashlib.blake2b(hash_pandas_object(column, index=False).to_numpy().tobytes()).hexdigest())
-        return parts
+                hashes.append(hashlib.blake2b(hash_pandas_object(column, index=False).to_numpy().tobytes()).hexdigest())
+        return [encode(layout), len(table), *hashes]
 
     def get(self, reference: Any) -> pd.DataFrame:
         raise TypeError("A hash cannot be read back.")

@@ -15,6 +15,7 @@ from agentnb.base.errors import suggest
 from agentnb.values.arrays import ArrayList
 from agentnb.values.files import File, as_it_is_now
 from agentnb.values.layouts import objects
+from agentnb.values.versions import as_text, own_copy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -274,9 +275,20 @@ def column_of(values: list[Any]) -> pd.Series[Any]:
     if ArrayList in kinds:
         values = [value.tolist() if type(value) is ArrayList else value for value in values]
     try:
-        return pd.Series(values, dtype=None if values else object)
+        column = pd.Series(values, dtype=None if values else object)
+        return as_text(column) if kinds == {str, type(None)} else column
     except (UnicodeEncodeError, OverflowError):  # Such as half of an emoji, which Arrow cannot hold.
         return objects(values)
+
+
+def from_arrow_column(values: Any) -> pd.Series[Any]:
+    """`column_of`, for an array of Arrow's."""
+    import pandas as pd
+    import pyarrow as pa
+
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
+    column: pd.Series[Any] = values.to_pandas(types_mapper=nullable.get)
+    return as_text(column) if values.type in (pa.string(), pa.large_string()) else column
 
 
 def by_key(records: list[dict[Any, Any]], first: list[Any] | None = None) -> dict[Any, list[Any]]:
@@ -340,7 +352,7 @@ def distinct(names: list[str]) -> list[str]:
 
 
 def isolate(value: Any) -> Any:
-    """A copy that can be changed without touching `value`. Tables share memory until then."""
+    """A copy that can be changed without touching `value`."""
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -350,13 +362,14 @@ def isolate(value: Any) -> Any:
         return value.like(value if SCALARS.issuperset(map(type, value)) else map(isolate, value))
     if kind is dict or kind is Row:
         return kind({key: isolate(item) for key, item in value.items()})
-    if is_table(value) or is_series(value):
-        copy = value.copy(deep=False)
-        # Copy-on-write does not reach the lists and dicts inside cells.
-        if is_table(copy):
-            for position, dtype in enumerate(copy.dtypes):
-                if dtype == "object":
-                    copy.isetitem(position, _isolate_cells(copy.iloc[:, position]))
+    if is_series(value):
+        return _isolate_cells(value) if value.dtype == "object" else own_copy(value)
+    if is_table(value):
+        copy = own_copy(value)
+        # No copy of pandas' reaches the lists and dicts inside cells.
+        for position, dtype in enumerate(copy.dtypes):
+            if dtype == "object":
+                copy.isetitem(position, _isolate_cells(copy.iloc[:, position]))
         return copy
     if kind is set or is_instance(value, "numpy", "ndarray"):
         return value.copy()
