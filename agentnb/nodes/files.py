@@ -67,6 +67,9 @@ class Files(Source):
         if _leaves(workflow, self.pattern):
             yield f"reads {self.pattern!r}, outside the file's own folder"
 
+    def sketch(self, workflow: Workflow, values: dict[str, Any]) -> pd.DataFrame:
+        return table_of([], ["path", "name", "page", *self.output_names])
+
     def checked(self, value: Any) -> Any:
         if not isinstance(value, dict) or not isinstance(value.get("text"), str):
             raise ValueError("it gives a dict with the file's `text`.")
