@@ -7,10 +7,10 @@ The folder holds invoice2data's test invoices (invoice-x/invoice2data; MIT), eac
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 
 from agentnb import LLM, Files, Graph
-from benchmarks.measuring import empty_folder
 
 FIELDS = {"invoice_number": "invoice_number", "date": "date", "total": "amount"}
 
@@ -30,19 +30,22 @@ def main():
             on_error="continue",
         ),
     )
-    with empty_folder():
-        rows = graph.run().rows("read")
-    right, in_text = dict.fromkeys(FIELDS, 0), 0
+    rows = graph.run().rows("read")
+    right, scored, in_text = Counter(), Counter(), 0
     for row in rows.to_dict("records"):
         published = json.loads(Path(row["path"]).with_suffix(".json").read_bytes())[0]
         in_text += published["invoice_number"] in row["text"]
         print(row["name"], row["_error"] if row["_status"] == "failed" else "")
         for field, key in FIELDS.items():
+            if key not in published:
+                continue
+            scored[field] += 1
             is_right = published[key] == (row[field] if field == "total" else str(row[field]))
             right[field] += is_right
             print(f"  {field:<16}{row[field]!s:<28}{'right' if is_right else f'published: {published[key]}'}")
     print(f"\nThe text holds the number in {in_text} of {len(rows)} files.")
-    print(f"{sum(right.values())} of {len(rows) * len(FIELDS)} values are right: {right}")
+    for field, count in scored.items():
+        print(f"{field}: {right[field]} of {count} right")
 
 
 if __name__ == "__main__":

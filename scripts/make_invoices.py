@@ -11,9 +11,8 @@ from fpdf import FPDF
 FOLDER = Path(__file__).parents[1] / "examples" / "invoices"
 INVOICES = {
     "alder.pdf": ("Alder Joinery", "AJ-2041", "2026-03-02", [("Oak shelf", 180.00), ("Fitting", 65.50)]),
-    "birch.pdf": ("Birch Couriers", "BC-77310", "2026-03-09", [("Pallet delivery", 92.40)]),
-    "cedar.pdf": ("Cedar Print", "CP-5512", "2026-03-17", [("Posters", 310.00), ("Leaflets", 128.75)]),
-    "elm.pdf": ("Elm Catering", "EC-908", "2026-03-24", [("Staff lunch", 264.20)]),
+    "birch.pdf": ("Birch Couriers", "BC-77310", "2026-03-09", [("Pallet", 80.00), ("Tolls", 12.40)]),
+    "cedar.pdf": ("Cedar Print", "CP-5512", "2026-03-17", [("Banner", 75.00), ("Paper", 18.75)]),
 }
 
 
@@ -38,4 +37,4 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for name, facts in INVOICES.items():
         write(name, *facts)
-    (FOLDER / "fir.pdf").write_bytes((FOLDER / "elm.pdf").read_bytes()[:200])  # A download that was cut short.
+    (FOLDER / "elm.pdf").write_bytes((FOLDER / "alder.pdf").read_bytes()[:200])  # A download that was cut short.

@@ -31,7 +31,8 @@ _BY_SUFFIX = {
     "mail": "eml mht mhtml",
 }
 _WHOLE = {"html": texts.html_pages, "mail": texts.mail_pages, "text": texts.plain_pages, "office": office.pages}
-_UNPRINTABLE = re.compile(r"[\0-\x08\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+"""With a terminal's colours, as a log has them."""
 
 
 def suffix_of(name: str) -> str:

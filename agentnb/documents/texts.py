@@ -21,7 +21,10 @@ def plain_pages(data: bytes) -> list[Page]:
     except GraphError:
         text = "\0"
     if "\0" in text:
-        raise NodeError("it is no PDF, Word, PowerPoint, HTML, e-mail, image or text file. Save text as UTF-8.")
+        raise NodeError(
+            "it is no PDF, Word, PowerPoint, HTML, e-mail or image file, and holds bytes that text does not, such as "
+            "NUL. If it is text, save it as UTF-8 without them."
+        )
     return [Page(page, doubt="".join(doubts)) for page in text.removesuffix(BREAK).split(BREAK)]
 
 

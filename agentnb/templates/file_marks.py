@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from agentnb.base.errors import NodeError
@@ -25,7 +25,8 @@ def rendered(render: Callable[[], str]) -> str:
 
     def mark(file: File) -> str:
         number = int.from_bytes(hashlib.blake2b(str(id(file)).encode(), key=_KEY, digest_size=16).digest())
-        made[text := f"⟦{number:020}⟧"] = _marked[text] = file
+        text = f"⟦{number:020}⟧"
+        made[text] = _marked[text] = file
         return text
 
     token = printing.set(mark)
@@ -50,8 +51,6 @@ def parts_of(text: str) -> list[str | File]:
     return [_marked.get(part, part) for part in _MARK.split(text) if part]
 
 
-def named(text: str, but: Container[File] = ()) -> str:
+def named(text: str) -> str:
     """With each file as its path, for what takes only text, such as a search."""
-    if "⟦" not in text:
-        return text
-    return _MARK.sub(lambda mark: file.path if (file := _marked.get(mark[0])) and file not in but else mark[0], text)
+    return "".join(map(str, parts_of(text)))

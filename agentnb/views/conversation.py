@@ -11,6 +11,7 @@ from agentnb.base.markup import NOTHING, image, joined, plain, tag
 from agentnb.record.events import Call, ToolCall
 from agentnb.record.record import Record
 from agentnb.record.results import Address, Result
+from agentnb.values.files import File
 from agentnb.values.types import as_picture
 from agentnb.views import previews
 from agentnb.views.paging import whole_text
@@ -26,6 +27,8 @@ def block(label: str, content: Any, kind: str = "") -> Markup:
     """Anything, in full, under a label."""
     if picture := as_picture(content):
         body = image(picture.png, "image/png", label)
+    elif isinstance(content, File):
+        body = previews.of_file(content)
     elif previews.holds_files(content):
         parts = previews.of_message(content)
         body = joined(each if isinstance(each, Markup) else tag("pre", whole_text(each)) for each in parts)

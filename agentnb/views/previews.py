@@ -39,7 +39,7 @@ def of_file(file: File) -> Markup:
     """Its page, or its first. Another kind of document has only its name."""
     found = jpeg_of(file, LARGE)
     shown = image(found, "image/jpeg", caption(file)) if isinstance(found, bytes) else tag("div", found)
-    return tag("figure", shown, tag("figcaption", caption(file)), kind="file", style="margin:4px 0;max-width:640px")
+    return tag("figure", tag("figcaption", caption(file)), shown, kind="file", style="margin:4px 0;max-width:640px")
 
 
 def of_files_in(value: Any) -> Markup:
@@ -62,7 +62,8 @@ def holds_files(content: Any) -> bool:
 
 def of_message(content: Any) -> Iterator[Markup | str]:
     """Its parts in order. A request that was read back from the store only describes its attachments."""
-    for part in file_marks.parts_of(content) if isinstance(content, str) else content:
+    parts: list[Any] = file_marks.parts_of(content) if isinstance(content, str) else content
+    for part in parts:
         if isinstance(part, File):
             yield of_file(part)
         elif _is_attachment(part):

@@ -11,7 +11,7 @@ import pypdfium2
 import pytest
 
 import agentnb
-from agentnb import LLM, Agent, Budget, File, Files, Graph, Model, Reduce, RunFailed, Team, Template
+from agentnb import LLM, Agent, Budget, File, Files, Graph, Model, RunFailed, Team, Template
 from agentnb.models import attachments
 from agentnb.spec import tags
 from tests.support import documents as make
@@ -110,17 +110,6 @@ def test_every_kind_that_prompts_attaches_and_so_do_examples(server):
     team = Team(name="team", prompt="Look: {{ file }}", agents=[Agent(name="one")])
     Graph().add(team).run({"file": red})
     assert [data_in(prompt[1])[1] for prompt in server.prompts] == [red.read_bytes()] * 3
-
-
-def test_a_reduce_attaches_what_all_its_calls_share_and_says_that_its_items_are_only_named(server):
-    make.pdf("inbox/a.pdf", "one")
-    graph = Graph().add(
-        Files(name="rows", pattern="inbox/*"), Reduce(name="all", over="rows", prompt="{{ form }}{{ items }}", size=500)
-    )
-    with pytest.warns(agentnb.AgentnbWarning, match="only the path of a file among its items"):
-        graph.run({"form": File(make.image("form.png"))})
-    picture, table = server.prompts[0]
-    assert picture["type"] == "image_url" and table["text"].endswith("| one | inbox/a.pdf |")
 
 
 def test_a_row_with_an_attachment_is_not_packed(server):

@@ -14,6 +14,8 @@ import agentnb
 from agentnb import LLM, SQL, Approval, File, Files, Graph, GraphError, Python, RunFailed
 from agentnb.views import conversation, previews
 from tests.support import documents as make
+from tests.support.machine import until
+from tests.support.screen import debug  # noqa: F401
 
 
 def copies():
@@ -122,3 +124,17 @@ def test_a_person_sees_the_picture_or_the_page():
     assert red < 50 < 200 < blue
     assert previews.thumbnail(File(make.written("a.txt", "text"))) is previews.thumbnail("a.png") is None
     assert "No picture: it is damaged" in previews.of_file(File(make.written("a.png", "text")))
+
+
+def test_the_debugger_corrects_a_text_and_keeps_its_file(debug):  # noqa: F811
+    make.written("inbox/a.txt", "misread")
+    screen = debug(Graph().add(Files(name="f", pattern="inbox/*")))
+    screen.press("Run")
+    screen.finishes()
+    screen.open("f", "Output")
+    screen.pick(0, 3)
+    screen.press("Edit")
+    screen.type("text", "read")
+    screen.press("Save")
+    until(lambda: screen.run.rows("f").text[0] == "read")
+    assert screen.run.rows("f").file[0] == File("inbox/a.txt")

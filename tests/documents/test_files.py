@@ -140,6 +140,16 @@ def test_a_person_corrects_the_text_of_one_row(server):
     assert run.resume().wait()["letters"].text[1] == "text of b"
 
 
+@pytest.mark.parametrize("by", ["file", "page"])
+def test_a_quotation_is_found_on_its_page(server, by):
+    make.pdf("inbox/a.pdf", "Total 5")
+    make.pdf("inbox/b.pdf", "Cover", [], "Total 5")
+    server.script = lambda request: {"total": 5, "total_quote": "Total 5"}
+    graph = letters(by=by)
+    graph.add(graph.nodes["reply"].replace(outputs="total: int", cite="item.text", when="'Total' in item.text"))
+    assert graph.run().evidence("reply").page.tolist() == [1, 3]
+
+
 def test_each_row_of_a_subgraph_reads_its_own_folder():
     inbox("x/a", "x/b", "y/c")
     inner = Graph("inner").add(Files(name="found", pattern="inbox/{{ item }}/*"))

@@ -110,6 +110,10 @@ def test_text_is_the_same_however_it_was_saved(encoding):
     assert text_of(make.written("a.md", "Grüße\r\n  aus Köln\r\n".encode(encoding))) == "Grüße\n  aus Köln"
 
 
+def test_a_log_loses_its_colours():
+    assert text_of(make.written("a.log", "\x1b[1;32mpassed\x1b[0m")) == "passed"
+
+
 def test_a_guessed_encoding_is_told():
     with pytest.warns(AgentnbWarning, match="a.txt: It is not Unicode.*Grüß"):
         assert text_of(make.written("a.txt", "Grüße".encode("cp1252"))) == "Grüße"
