@@ -53,6 +53,7 @@ class Screen:
 
     def press(self, name):
         until(lambda: not self.debugger._driver.is_busy)
+        self._painted()  # A paint that began while it was busy would disable the button under the click.
         until(lambda: [b for b in self._all(w.Button) if b.description == name and not b.disabled])[0].click()
 
     def type(self, label, value):
@@ -76,9 +77,12 @@ class Screen:
 
     def rests(self):
         """All that was pressed has been done, and painted."""
-        driver, painters = self.debugger._driver, self.debugger._followers
+        driver = self.debugger._driver
         until(lambda: not driver.is_busy and not (driver._latest and driver._latest.is_alive()))
-        until(lambda: not any(each._painting for each in painters))
+        self._painted()
+
+    def _painted(self):
+        until(lambda: not any(each._painting for each in self.debugger._followers))
 
     def finishes(self):
         until(lambda: self.run.status == "completed" and self.toolbar == {"Restart"})

@@ -16,7 +16,7 @@ from agentnb.widgets.debugger import lines
 from agentnb.widgets.debugger.lines import Transcribed, Transcript
 from agentnb.widgets.protocols import GraphLike, RunLike
 
-_USUAL = {"cache": True, "store": True, "pins": True, "batch": False, "breakpoints": []}
+_USUAL = {"cache": True, "store": True, "pins": True, "batch": False, "trace": False, "breakpoints": []}
 """The options of `Graph.start` that a line need not name."""
 
 
@@ -44,7 +44,7 @@ class Driver:
             for name, value in view.record.inputs.items()
             if not isinstance(value, Lost) and not (name in defaults and launch.same(value, defaults[name]))
         }
-        kept = ("targets", "sample", "seed", "model", "budget", "pins", "batch")
+        kept = ("targets", "sample", "seed", "model", "budget", "pins", "batch", "trace")
         options = {name: getattr(view.options, name) for name in kept} | {
             "store": view.is_stored,
             "cache": "" not in view.record.afresh,

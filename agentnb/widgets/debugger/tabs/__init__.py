@@ -13,6 +13,8 @@ from agentnb.widgets.debugger.tabs.options import OPTIONS
 from agentnb.widgets.debugger.tabs.review import REVIEW
 from agentnb.widgets.debugger.tabs.values import INPUTS, OUTPUT
 
+__all__ = ["CALLS", "OUTPUT", "TIMELINE", "most_telling", "offered"]
+
 TIMELINE = Tab("Timeline", lambda selection, pane: Content(selection.run.timeline()._drawing.inline()))
 TABS = [
     APPROVE,

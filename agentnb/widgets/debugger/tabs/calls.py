@@ -9,7 +9,7 @@ from markupsafe import Markup
 from agentnb.engine import tag_contents
 from agentnb.engine.rows.addresses import Locator
 from agentnb.record.events import Call
-from agentnb.record.results import Address, NodeStatus, Result, is_within
+from agentnb.record.results import SHORTCUT, Address, NodeStatus, Result, is_within
 from agentnb.views import conversation, frames
 from agentnb.views.marks import STALE
 from agentnb.views.paging import Pages, literal
@@ -22,7 +22,7 @@ _NOT_SENT = {
     "set": "its value was set by hand",
     "pinned": "its value is pinned",
     "reused": "its value was taken over from an earlier run",
-    "shortcut": "the shortcut answered it",
+    SHORTCUT: "the shortcut answered it",
 }
 _LEFT_OUT = {
     "recall": "The recalled passages are added when it runs",
@@ -54,7 +54,7 @@ def _prompt(selection: Selection, pane: Pane) -> Content:
     if address and result and result.status is not NodeStatus.PENDING and (call := _first_call(selection, address)):
         line = f"What this node sent{which}."
         line += f" It went as one of {call.packed} rows in a request, with their shared text once." * (call.packed > 1)
-        line += f" The shortcut, {call.model}, answered it." * (result.origin == "shortcut")
+        line += f" The shortcut, {call.model}, answered it." * (result.origin == SHORTCUT)
         return Content(notice(line) + conversation.messages(call.messages))
     line = f"What this node will send{which}"
     if selection.mark.state == STALE:

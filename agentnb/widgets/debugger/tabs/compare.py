@@ -86,4 +86,9 @@ def _compare(selection: Selection, pane: Pane) -> Content:
     return Content(html, Sheet(Pages.of(changed), code, f"{path} changed"), detail)
 
 
-COMPARE = Tab("Compare", _compare, lambda each: each.view.record.status_of(each.path) is NodeStatus.COMPLETED)
+def _has_completed(selection: Selection) -> bool:
+    is_under_way = selection.mark.state in (NodeStatus.PENDING, NodeStatus.RUNNING)
+    return not is_under_way and selection.view.record.status_of(selection.path) is NodeStatus.COMPLETED
+
+
+COMPARE = Tab("Compare", _compare, _has_completed)

@@ -27,9 +27,10 @@ def _review(selection: Selection, pane: Pane) -> Content:
 
 
 def _has_answers(selection: Selection) -> bool:
+    if not selection.node.has_prompt or selection.mark.state == NodeStatus.PENDING:
+        return False
     results = selection.view.record.latest(selection.path).values()
-    is_over = any(result.status in (NodeStatus.COMPLETED, NodeStatus.FAILED) for result in results)
-    return is_over and selection.node.has_prompt
+    return any(result.status in (NodeStatus.COMPLETED, NodeStatus.FAILED) for result in results)
 
 
 REVIEW = Tab("Review", _review, _has_answers)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from agentnb.base.errors import UnknownName
-from agentnb.record.results import Address, NodeStatus
+from agentnb.record.results import SHORTCUT, Address, NodeStatus
 from agentnb.values.types import as_picture, is_missing, is_table
 from agentnb.views import conversation, frames
 from agentnb.views.conversation import block
@@ -60,7 +60,7 @@ def _rows(selection: Selection, pane: Pane) -> Content:
     def tag(position: int) -> str:
         origin = result.origin if (result := selection.result(address := address_at(position))) else ""
         pinned = _is_pinned(selection, address) if selection.scene.is_edited else origin == "pinned"
-        return "pinned" if pinned else {"set": "edited", "shortcut": "shortcut"}.get(origin, "")
+        return "pinned" if pinned else {"set": "edited", SHORTCUT: "shortcut"}.get(origin, "")
 
     def run_again(address: Address) -> None:
         selection.doing.rerun(path, row=selection.position(address))
