@@ -103,6 +103,7 @@ class Graph:
 
     @property
     def name(self) -> str:
+        """Its runs, pins and labels are stored under this."""
         return self.workflow.name
 
     @name.setter
@@ -114,6 +115,7 @@ class Graph:
 
     @property
     def goal(self) -> str:
+        """What the workflow is for, as a note for people."""
         return self.workflow.goal
 
     @goal.setter
@@ -202,6 +204,7 @@ class Graph:
 
     @property
     def nodes(self) -> Nodes:
+        """By name. To change one, `add` a copy."""
         return Nodes(self.workflow.nodes)
 
     @property
@@ -210,6 +213,7 @@ class Graph:
         return self.plan.edges
 
     def to_networkx(self) -> nx.DiGraph[str]:
+        """The nodes and edges as a `networkx.DiGraph`."""
         import networkx as nx
 
         graph: nx.DiGraph[str] = nx.DiGraph(name=self.name)
@@ -389,11 +393,13 @@ class Graph:
         return SetupPanel(self)
 
     def to_dot(self, run: Run[Graph] | None = None) -> str:
+        """The picture in Graphviz's language, coloured by `run` if given."""
         from agentnb.views.picture import to_dot
 
         return to_dot(run.view.plan, run.view) if run else to_dot(self.plan, None)
 
     def to_svg(self, run: Run[Graph] | None = None) -> str:
+        """The picture as SVG text, coloured by `run` if given."""
         from agentnb.views.picture import to_svg
 
         return to_svg(run.view.plan, run.view) if run else to_svg(self.plan, None)

@@ -31,7 +31,7 @@ def undeclared(folder, extras):
     required = [*PROJECT["dependencies"], *(each for extra in extras for each in EXTRAS[extra])]
     declared = {canonicalize_name(Requirement(each).name) for each in required}
     files = sorted(folder.rglob("*.py"))
-    own = {"agentnb", "tests", "benchmarks", *sys.stdlib_module_names}
+    own = {"agentnb", "tests", "benchmarks", "scripts", *sys.stdlib_module_names}
     providers = {"burr": ["apache-burr"]} | packages_distributions()
     return {
         name: file.name

@@ -4,10 +4,8 @@ After a deliberate addition, write the pinned file again with: python -m tests.t
 That refuses to drop anything. The file of each release, in its folder of fixtures, is never written again.
 """
 
-import dataclasses
 import inspect
 import re
-from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
@@ -15,67 +13,31 @@ import pytest
 import typer
 from pydantic import BaseModel
 
-from agentnb import Graph
 from agentnb.cli.commands import app
 from agentnb.magic import vocabulary
 from agentnb.magic.options import flag_of
 from agentnb.spec.node import Node
-from agentnb.values.definition import Definition
+from scripts.surface import MODULES, constructor, exported, members, results, signature
 
 PINNED = Path(__file__).parent / "fixtures" / "public_surface.txt"
-MODULES = ["agentnb", *(f"agentnb.dialects.{name}" for name in ("evoagentx", "flows", "oxy", "routekit"))]
-RESULTS = ["scoring.Evaluation", "comparing.Comparison", "sweeping.Sweep", "consistency.Consistency"]
-# How the package's own layers reach each other. The manual names none of these.
-INTERNAL = {"workflow", "plan", "of", "announce", "watch", "user_traceback", "named", "revive", "ports", "entry_point"}
-INTERNAL |= {"view", "stream", "settle", "interrupt", "wait_in_sight", "followed_run"}
-# A definition offers its fields and these. Its other methods are hooks for the engine.
-OF_DEFINITIONS = {"install", "uninstall", "openapi", "mcp", "operation", "sign_in", "sign_out"}
-OF_DEFINITIONS |= {"add", "forget", "passages", "search"}
-
-
-def signature(function):
-    found = inspect.signature(function)
-    bare = [each.replace(annotation=each.empty) for name, each in found.parameters.items() if name != "self"]
-    return str(found.replace(parameters=bare, return_annotation=found.empty))
-
-
-def constructor(kind):
-    if issubclass(kind, BaseModel):
-        shared = Node.model_fields if issubclass(kind, Node) and kind is not Node else ()
-        fields = [
-            name + "=" * (not field.is_required()) for name, field in kind.model_fields.items() if name not in shared
-        ]
-        return f"({', '.join(fields)})"
-    return (
-        signature(kind.__init__) if inspect.isfunction(kind.__init__) and not issubclass(kind, Exception | Enum) else ""
-    )
-
-
-def members(kind):
-    ours = [
-        base for base in kind.__mro__ if base.__module__.startswith("agentnb") and (base is not Graph or kind is Graph)
-    ]
-    names = {name for base in ours for name in vars(base)}
-    names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
-    names = names & OF_DEFINITIONS if issubclass(kind, Definition) else names - INTERNAL
-    for name in sorted(name for name in names if not name.startswith(("_", "model_"))):
-        member = getattr(kind, name, None)
-        yield name + (signature(member) if inspect.isfunction(member) or inspect.ismethod(member) else "")
 
 
 def described(name, thing, made_by_users=True):
     if not inspect.isclass(thing):
         return [name + signature(thing)]
-    return [name + (constructor(thing) if made_by_users else ""), *(f"    .{each}" for each in members(thing))]
+    return [
+        name + (constructor(thing) if made_by_users else ""),
+        *(f"    .{each}{call}" for each, call in members(thing)),
+    ]
 
 
 def surface():
     yield "every node" + constructor(Node)
-    for module in map(import_module, MODULES):
-        for name in sorted(module.__all__):
-            yield from described(f"{module.__name__}.{name}", getattr(module, name), name != "Run")
-    for module, _, name in (each.partition(".") for each in RESULTS):
-        yield from described(name, getattr(import_module(f"agentnb.evaluation.{module}"), name), False)
+    for module in MODULES:
+        for name, thing in exported(module).items():
+            yield from described(f"{module}.{name}", thing, name != "Run")
+    for name, kind in results().items():
+        yield from described(name, kind, False)
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         yield " ".join(
             ["$ agentnb", name, *(flag for each in command.params for flag in each.opts + each.secondary_opts)]
