@@ -27,6 +27,7 @@ from agentnb.spec import validation
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import UNNAMED, Edge, Resource, Workflow
+from agentnb.widgets.setup import kept
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -72,6 +73,7 @@ class Graph:
         self._last_run: Run[Graph] | None = None
         self._watchers: list[Callable[[], None]] = []
         self._edit(variables=declared_variables(variables or {}), model=checked_model(model))
+        kept.restore_after_each_cell()
 
     @classmethod
     def of(cls, workflow: Workflow) -> Graph:
@@ -202,6 +204,13 @@ class Graph:
 
         return self.add(Tag(name=name, value=value, file=None if file is None else os.fspath(file)))
 
+    def untag(self, name: str) -> Self:
+        """Remove a tag, if there is one. `#name` then stays as it is written."""
+        name = name.removeprefix("#")
+        tags = {each: tag for each, tag in self.workflow.tags.items() if each != name}
+        self._edit(tags=tags, untrusted=self.workflow.untrusted - {f"tags.{name}"})
+        return self
+
     @property
     def nodes(self) -> Nodes:
         """By name. To change one, `add` a copy."""
@@ -263,6 +272,7 @@ class Graph:
         `batch` sends requests through the provider's batch API, at half price. `resume` collects the replies.
         `trace` sends OpenTelemetry spans, and with `"content"` the prompts and replies in them.
         """
+        kept.restore_all()  # The cell that has built this graph may not have ended yet.
         options = Options(
             targets=None if targets is None else _names(targets),
             sample=sample,
@@ -388,7 +398,7 @@ class Graph:
 
     def setup(self) -> Any:
         """The panel for tags, plugins and signing in."""
-        from agentnb.widgets.setup import SetupPanel
+        from agentnb.widgets.setup.panel import SetupPanel
 
         return SetupPanel(self)
 

@@ -19,7 +19,7 @@ from agentnb.tables.sql import results
 from agentnb.tables.sql.cases import told_apart
 from agentnb.tables.sql.differences import differences
 from agentnb.tables.sql.files import with_files
-from agentnb.tables.sql.frames import Frame, restored, zone_of
+from agentnb.tables.sql.frames import Frame, restored, set_zone, zone_of
 from agentnb.tables.sql.request import ONLY_SELECT, Request
 from agentnb.tables.sql.tokens import code_of, only_reads, tokenize
 from agentnb.tables.sql.values import quoted
@@ -60,7 +60,7 @@ def run(request: Request) -> pd.DataFrame:
             for name, frame in frames.items():
                 connection.register(renamed.get(name, name), frame.relation(connection, renamed))
             if zone:
-                connection.execute(f"set session timezone = {quoted(zone)}")
+                set_zone(connection, zone)
             if request.confined:
                 _confine(connection, request.folder)
             result = _execute(connection, sql, request)
