@@ -44,12 +44,12 @@ DEMO_NOTICE = (
 class Model(Definition):
     """A model of a provider, one behind any server with chat completions, or `"local"`, the embedded one."""
 
-    name: str = Field(min_length=1)
-    base_url: str | None = None
-    api_key: SecretStr | None = Field(default=None, exclude=True, repr=False)
+    name: str = Field(min_length=1, description="As its server knows it, or `local`.")
+    base_url: str | None = Field(default=None, description="The server, such as http://localhost:11434/v1.")
+    api_key: SecretStr | None = Field(default=None, exclude=True, repr=False, description="Never stored or exported.")
     api_key_env: str | None = Field(default=None, description="The environment variable that holds the key.")
-    temperature: float | None = Field(default=None, ge=0)
-    max_tokens: PositiveInt | None = None
+    temperature: float | None = Field(default=None, ge=0, description="By default, the server's.")
+    max_tokens: PositiveInt | None = Field(default=None, description="The most in one reply, reasoning included.")
     settings: dict[str, Any] = Field(default={}, description="Further fields of the request, such as top_p or seed.")
     timeout: PositiveFloat = Field(default=120, description="Seconds to wait for one reply.")
     max_retries: int | None = Field(
