@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from agentnb import LLM, Agent, Budget, File, Graph, Subgraph, Template
 from agentnb.base.errors import AgentnbError, AgentnbWarning, GraphError
+from agentnb.evaluation.improvement import runner
 from agentnb.evaluation.improvement.prompts import Prompt
 from agentnb.evaluation.labelling.label import part_of
 from agentnb.models import local
@@ -140,6 +141,15 @@ def test_rows_that_differ_only_in_case_are_one(graph, server):
     better = graph.improve("triage", {"tickets": twice}, GOLD, budget=PLENTY)
     assert better.comparison.after.scores["rows"] == len(TEST)
     assert_nothing_leaked(server)
+
+
+def test_progress_is_one_line_that_says_how_the_search_stands(graph, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(runner, "_LOGGED_SECONDS", 0)
+    better = improve(graph, only="prompt")
+    shown = capsys.readouterr().err
+    assert shown.count("\n") == 1 and all(each in shown for each in ("the teacher", "rewrite 1", "the best on test"))
+    assert f"→ 100% on dev, {better.calls} calls, $" in shown.rpartition("\r")[2]
 
 
 def test_a_gain_within_noise_is_called_that(graph, pupil):
