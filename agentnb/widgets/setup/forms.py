@@ -154,7 +154,9 @@ def _sign_in(kinds: list[str], chosen: str) -> Markup:
     if not kinds:
         return NOTHING
     options = (tag("option", name, selected=name == chosen or None) for name in ("none", *kinds))
-    choice = _labelled("sign-in", tag("select", *options, name="sign_in", data_action="choose_sign_in"))
+    choice = _labelled(
+        "sign-in", tag("select", *options, name="sign_in", aria_label="sign-in", data_action="choose_sign_in")
+    )
     if chosen not in kinds:
         return choice
     fields = SIGN_INS[chosen].model_fields

@@ -50,6 +50,12 @@ function render({ model, el }) {
     model.send({ action: form.dataset.action, form: form.dataset.key, typed });
     if (form.dataset.action !== "install") form.querySelectorAll("[type=password]").forEach((box) => (box.value = ""));
   });
+  // In JupyterLab, Enter does not send a form by itself.
+  panel.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing || event.target.tagName !== "INPUT") return;
+    event.preventDefault();
+    if (!event.repeat) event.target.form.requestSubmit();
+  });
   panel.addEventListener("change", ({ target }) => {
     const { action } = target.dataset;
     if (action) model.send({ action, form: `${action} ${target.value}`, typed: { [target.name]: target.value } });
