@@ -16,6 +16,7 @@ ALL = [
     "memory",
     "local_model",
     "read_table",
+    "documents",
     "pairs",
 ]
 
