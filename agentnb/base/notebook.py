@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable
 from types import FunctionType
@@ -40,6 +41,8 @@ def never_an_input(function: Any) -> None:
 
 def cell_of(filename: str) -> str | None:
     """`Cell In[3]`, if code of this file name came from a cell."""
+    if numbered := re.match(r"<ipython-input-(\d+)-", filename):
+        return f"Cell In[{numbered[1]}]"
     name_of = getattr(found.compile, "format_code_name", None) if (found := shell()) else None  # From IPython 8.
     return " ".join(label) if name_of and (label := name_of(filename)) else None
 

@@ -147,7 +147,7 @@ def completions(notebook, text):
         ("%%workflow llm a --on-error ", {"fail", "continue"}),
         ("%%workflow llm a --into ", {"graph"}),
         ("%%workflow llm a --model @gr", {"@graph"}),
-        ("%workflow re", {"remove", "reset"}),
+        ("%workflow re", {"reduce", "remove", "reset"}),
         ("%workflow connect ", {"greeting", "loud"}),
         ("%workflow connect a b --max", {"--max-iterations"}),
         ("run = %workflow run w", {"who="}),

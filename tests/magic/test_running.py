@@ -145,6 +145,7 @@ def test_cells_take_a_key_a_seed_flow_and_an_approvals_text(notebook):
 
 
 def test_a_batch_is_sent_from_a_line_and_collected_as_its_output_says(notebook):
+    pytest.importorskip("openai")
     with closing(Vendor("chat")) as vendor:
         notebook.shell.user_ns["model"] = vendor.model()
         notebook("%%workflow llm ask --for-each range(n) --model @model\nOn {{ item }}")
@@ -163,6 +164,7 @@ def test_prices_in_a_result_are_not_maths_and_a_reply_is_not_cut_short(notebook)
 
 
 def test_documents_go_from_files_to_an_answer_by_cells_alone(notebook, server):
+    pytest.importorskip("loky")
     Path("a.txt").write_text("Apples are red. Apples are round.")
     server.script = lambda request: {"topic": "fruit"} if "Topic" in request.prompt else "All about apples"
     notebook("%workflow files letters --pattern *.txt")
