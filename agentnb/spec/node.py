@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from agentnb.spec.workflow import Resource, Workflow
 
 ITEM = "item"
+PREPARED = "prepared for all rows"
+"""Where `Node.prepare` may put what it has worked out. That is nothing that the node reads."""
 KINDS: dict[str, type[Node]] = {}
 _AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
