@@ -7,7 +7,7 @@ from math import isnan
 from typing import Any, NamedTuple
 
 from agentnb.base.errors import GraphError
-from agentnb.evaluation.packing import TOKENS_FOR_A_NAME
+from agentnb.evaluation.packing import TOKENS_FOR_A_NAME, Sharing
 from agentnb.evaluation.projection import Work
 from agentnb.models.prices import BATCH_SHARE
 from agentnb.shortcuts import sizes
@@ -43,15 +43,14 @@ def advice(path: str, node: Node, workflow: Workflow, work: Work, cost: float, i
     model = work.model
     if not model or not work.rows >= _LEAST_ROWS or ((listed := model.prices()) and listed.is_free):
         return
-    if work.packed == 1 and _could_have(node, workflow, rows_per_call=_PACKS[1]):
-        low, high = _by_packing(work)
-        if high >= _LEAST_SHARE:
-            how = "rows_per_call={} to {}".format(*_PACKS)
-            yield Advice(path, "rows_per_call", low, high, cost, how, "Rows in a pack can sway one another.")
+    if work.packed == 1 and work.sharing and _could_have(node, workflow, rows_per_call=_PACKS[1]):
+        low, high = _by_packing(work, work.sharing)
+        caveat = "Rows in a pack can sway one another." if high >= _LEAST_SHARE else "Its rows have little to share."
+        yield Advice(path, "rows_per_call", low, high, cost, "rows_per_call={} to {}".format(*_PACKS), caveat)
     rows, agreement = round(work.undecided if node.staging else work.rows), getattr(node, "agreement", 1)
     if high := sizes.most_taken(rows, agreement, sizes.first_rows(rows, by_batch=is_batch)) / work.rows:
         if node.staging:
-            caveat = "The estimate is the most, for rows that it cannot take."
+            caveat = "The figure above assumes that it takes no row."
             yield Advice(path, "shortcut", 0, high * work.own_share, cost, "its shortcut", caveat)
         elif rows >= _LEAST_FOR_A_SHORTCUT and _could_have(node, workflow, shortcut="learn"):
             caveat = (
@@ -74,16 +73,15 @@ def _could_have(node: Node, workflow: Workflow, **option: Any) -> bool:
     return True
 
 
-def _by_packing(work: Work) -> tuple[float, float]:
-    """With small packs and long answers, and with large packs and short ones."""
-    if not (sharing := work.sharing):
-        return 0, 0
+def _by_packing(work: Work, sharing: Sharing) -> tuple[float, float]:
+    """With small packs, long answers and a schema that is free, and with the opposite."""
     per_input, per_output = (work.model and work.model.rates()) or _WITHOUT_PRICES
-    sent = sharing.size(1) / 4 if isnan(work.sent) else work.sent
 
-    def saved(rows: int, received: float) -> float:
+    def saved(rows: int, received: float, sharing: Sharing) -> float:
+        sent = sharing.size(1) / 4 if isnan(work.sent) else work.sent
         packed = sent * sharing.size(rows) / sharing.size(1) * per_input + (received + TOKENS_FOR_A_NAME) * per_output
         return max(1 - packed / ((sent * per_input + received * per_output) or 1), 0)
 
-    low, high = map(saved, _PACKS, _WITHOUT_A_SAMPLE if isnan(work.received) else [work.received] * 2)
+    answers = _WITHOUT_A_SAMPLE if isnan(work.received) else [work.received] * 2
+    low, high = sorted(map(saved, _PACKS, answers, [Sharing(sharing.shared - sharing.schema, sharing.own), sharing]))
     return low, high

@@ -9,8 +9,9 @@ from functools import cached_property
 from math import floor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from markupsafe import Markup
+
 from agentnb.base.errors import GraphError, listing
-from agentnb.base.markup import NOTHING
 from agentnb.evaluation import reports
 from agentnb.evaluation.cases import Case, Cases, Unfinished, table_for, unwrapped
 from agentnb.record.results import SHORTCUT, Address
@@ -136,12 +137,6 @@ class Audit:
     def _repr_html_(self) -> str:
         figure, wrong = reports.figure, self._differing
         tone = "good" if self.low >= self.promised - 1e-9 else "bad"
-        columns = {
-            name: lambda at, show=show: show(self._cases.each.index(wrong[at].case))
-            for name, show in reports.about(self._cases).items()
-        }
-        columns["model"] = lambda at: reports.cell(unwrapped(wrong[at].model))
-        columns["shortcut"] = lambda at: reports.cell(unwrapped(wrong[at].guess))
         return reports.report(
             f"Audit of {reports.named(self._cases)}",
             f"{self.rows:,} rows",
@@ -150,11 +145,19 @@ class Audit:
                 figure("audited", f"{self.audited:,}", f"{len(wrong):,} disagreed"),
                 figure("agreement", f"{self.agreement:.1%}", "estimated"),
                 figure("at least", _down(self.low), f"with 95% confidence; {self.promised * 100:g}% was asked", tone),
-                figure(*self._saving, "a model has no price" if self.saved is None else f"on {self.taken:,} rows"),
+                figure(*self._saving, "for want of a price" if self.saved is None else f"on {self.taken:,} rows"),
             ),
             reports.remarks(self.warnings, self._notes()),
-            reports.listed("Disagreements", [*range(len(wrong))], columns, ".disagreements") if wrong else NOTHING,
+            self._listed(),
         )
+
+    def _listed(self) -> Markup:
+        by_rows = {each.case.rows: each for each in self._differing}
+        wrong = {at: by_rows[case.rows] for at, case in enumerate(self._cases.each) if case.rows in by_rows}
+        columns = reports.about(self._cases)
+        columns["model"] = lambda at: reports.cell(unwrapped(wrong[at].model))
+        columns["shortcut"] = lambda at: reports.cell(unwrapped(wrong[at].guess))
+        return reports.listed("Disagreements", list(wrong), columns, ".disagreements")
 
 
 def _down(share: float) -> str:

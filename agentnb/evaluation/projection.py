@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from agentnb.base.errors import AgentnbError, brief
-from agentnb.evaluation.packing import TOKENS_FOR_A_NAME, Sharing
+from agentnb.evaluation.packing import TOKENS_FOR_A_NAME, Sharing, rows_with
 from agentnb.evaluation.rehearsal import Tally, size_of, straight_source
 from agentnb.models.backend import Reply
 from agentnb.models.model import Model
@@ -280,10 +280,11 @@ def _tokens(calls: list[Call], sizes: list[int], sharing: Sharing | None, packed
     """The input and output tokens of a row's call to come, going by `calls` and by the length of the new requests."""
     if not (counted := [call for call in calls if call.input_tokens and call.output_tokens is not None]):
         return nan, nan
+    counted = [call for call in counted if not call.cached or rows_with(call) == 1] or counted  # Not guessed at.
     packed = 1 if isnan(packed) else packed
     size = sharing.size if sharing else lambda rows: 1
-    sent = fmean((call.input_tokens or 0) * size(packed) / size(call.packed) for call in counted)
-    received = fmean((call.output_tokens or 0) - TOKENS_FOR_A_NAME * (call.packed > 1) for call in counted)
+    sent = fmean((call.input_tokens or 0) * size(packed) / size(rows_with(call)) for call in counted)
+    received = fmean((call.output_tokens or 0) - TOKENS_FOR_A_NAME * (rows_with(call) > 1) for call in counted)
     # Later turns are longer than the first, which is all that a rehearsal sees.
     first = {call.address.rows: call for call in reversed(counted)}.values()
     growth = fmean(sizes) / fmean(size_of(call.messages) for call in first) if sizes else 1

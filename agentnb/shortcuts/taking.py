@@ -125,7 +125,9 @@ class _NewRows:
             cohort = cohort._replace(why_not=_PAID_FOR)
         for at, row in enumerate(self._rows):
             guess, confidence = taken.get(at) or (verdict.checked[at][0] if at in verdict.checked else None, None)
-            row.decision = Decision(row.id, self.name, guess and list(guess), confidence, at in verdict.audited)
+            row.decision = Decision(
+                row.id, self.name, list(guess) if guess else None, confidence, at in verdict.audited
+            )
         if verdict.why_not == rounds.UNANSWERED:
             stages.check()  # And nothing is kept, so that the shortcut has another try once the model is back.
         else:
