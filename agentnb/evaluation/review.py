@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from agentnb.base.errors import GraphError, suggest
@@ -14,10 +13,10 @@ from agentnb.evaluation.labelling import orders
 from agentnb.evaluation.labelling.editing import succeeding
 from agentnb.evaluation.labelling.key import AnswerKey
 from agentnb.evaluation.labelling.label import Index, Label, Subject, id_of, spelt
-from agentnb.evaluation.labelling.outputs import Output, differ_by_row, outputs_at, typed_like
+from agentnb.evaluation.labelling.outputs import Output, outputs_by_case, typed_like
 from agentnb.evaluation.labelling.stored import Labelled
 from agentnb.evaluation.scoring import Scoring
-from agentnb.values.types import isolate
+from agentnb.values.types import isolate, twin
 from agentnb.views.run import Viewable
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ class Review:
     ) -> None:
         if order not in ORDERS:
             raise GraphError(f"There is no order {order!r}.{suggest(order, ORDERS)}")
-        if isinstance(rows, bool) or not isinstance(rows, Integral) or rows < 1:
+        if type(twin(rows)) is not int or rows < 1:
             raise GraphError(f"rows is how many rows to review, such as 100, not {rows!r}.")
         self.run, self.path, self.order, self.cases = run, path, order, Cases(run.view, path)
         self.names, self._stored = _asked(self.cases, outputs), Labelled.in_run(run, path)
@@ -92,14 +91,13 @@ class Review:
 
     def _dealt(self, key: AnswerKey, rows: list[int]) -> list[Card]:
         cases, index, cards = self.cases, Index(key.labels), dict[str, Card]()
-        outputs: dict[str, Output] = {}
-        for row in rows:
+        allowed = outputs_by_case(cases, self.names, [cases.each[row] for row in rows])
+        for row, outputs in zip(rows, allowed, strict=True):
             case, subject = cases.each[row], key.subjects[row]
             if card := cards.get(id := id_of(subject.key | subject.read)):
                 card.weight += 1
                 continue
-            if not outputs or differ_by_row(cases.node):
-                outputs = typed_like(outputs_at(cases.view, self.path, self.names, case.rows), cases)
+            outputs = typed_like(outputs, cases)
             before = self.change.before[row] if self.change else None
             cards[id] = Card(case, subject, outputs, cases.outputs(case), index.matching(subject), before)
         for card in cards.values():

@@ -153,6 +153,16 @@ def test_choices_that_the_run_made_are_offered_and_held_to(graph, tickets, revie
     assert list(run.shares("triage").index) == ["a", "c"]
 
 
+def test_each_row_is_offered_its_own_choices(graph, review):
+    graph.add(graph.nodes["triage"].replace(choices={"topic": "item.allowed"}))
+    run = graph.run({"tickets": pd.DataFrame({"text": ["x", "y"], "allowed": [["a", "x"], ["a", "y"]]})})
+    deck = review(run).deck
+    offered = {card["texts"][0][1]: deck["forms"][card["form"]][0]["options"][1]["value"] for card in deck["cards"]}
+    assert offered == {"x": "x", "y": "y"}
+    with pytest.raises(GraphError, match="'y' is not among the choices"):
+        run.label("triage", "y", row=0)
+
+
 def test_a_label_that_left_the_choices_is_named_and_asked_for_again(graph, tickets, review):
     panel = review(graph.run({"tickets": tickets}), rows=2)
     say(panel, 0, topic="b"), say(panel, 1)

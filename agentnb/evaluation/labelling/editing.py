@@ -22,7 +22,7 @@ def label(run: Viewable, path: str, value: Any, row: Position, index: Any) -> No
     view, stored = run.view, Labelled.in_run(run, path)
     node, row = view.plan.find(path)[1], view.row(path, row, index)
     subject, result = subject_at(view, path, row)
-    own = {}
+    own: dict[str, Any] = {}
     if result.status is NodeStatus.COMPLETED:
         own = result.value if isinstance(result.value, dict) else {node.name: result.value}
     elif value is None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agentnb.base.errors import GraphError, NodeError, brief, suggest
-from agentnb.evaluation.cases import Cases
+from agentnb.evaluation.cases import Case, Cases
 from agentnb.evaluation.labelling.label import spelt
 from agentnb.evaluation.labels import as_written, parsed, schemas_of
 from agentnb.spec.node import ITEM, Node
 from agentnb.templates.jinja import expression
 from agentnb.values.outputs import Outputs
-from agentnb.values.types import is_missing, twin
+from agentnb.values.types import Row, is_missing, twin
 from agentnb.views.run import RunView
 
 _FROM_TEXT: dict[str, tuple[TypeAdapter[Any], str]] = {
@@ -80,8 +81,8 @@ class Output:
     def fits(self, value: Any) -> bool:
         try:
             self.read(value)
-        except ValueError:
-            return False
+        except ValueError:  # Nobody can type an empty text, but a model can give one.
+            return isinstance(value, str) and self.type == "string" and not self.choices and is_blank(value)
         return True
 
     def _chosen(self, value: Any) -> Any:
@@ -115,16 +116,30 @@ def outputs_at(view: RunView, path: str, names: Sequence[str], row: tuple[int, .
     return outputs_of(node, names, view.values_at(path, row or None) if getattr(node, "choices", None) else None)
 
 
+def outputs_by_case(cases: Cases, names: Sequence[str], each: Sequence[Case]) -> Iterator[dict[str, Output]]:
+    """One and the same for all, unless each row has choices of its own."""
+    node, view, path = cases.node, cases.view, cases.path
+    if not each or not _differ_by_row(node):
+        first = next((case for case in each if case.completed), None)
+        shared = outputs_at(view, path, names, first.rows) if first else outputs_of(node, names, None)
+        return itertools.repeat(shared, len(each))
+    if view.levels(path) != [path] or node.group_by:
+        return (outputs_at(view, path, names, case.rows) for case in each)
+    values = view.values_at(path)  # Once, since it takes as long as the table is.
+    items = (Row(case.inputs) if isinstance(values[ITEM], dict) else case.inputs[ITEM] for case in each)
+    return (outputs_of(node, names, values | {ITEM: item}) for item in items)
+
+
 def outputs_in(cases: Cases) -> dict[str, Output]:
     """With the choices that any row of the run had."""
-    found = outputs_of(cases.node, cases.output_names, None)
-    for case in [case for case in cases.each if case.completed][: None if differ_by_row(cases.node) else 1]:
-        for name, output in outputs_at(cases.view, cases.path, cases.output_names, case.rows).items():
+    found, each = outputs_of(cases.node, cases.output_names, None), [case for case in cases.each if case.completed]
+    for outputs in outputs_by_case(cases, cases.output_names, each if _differ_by_row(cases.node) else each[:1]):
+        for name, output in outputs.items():
             found[name].choices = found[name].choices | output.choices
     return found
 
 
-def differ_by_row(node: Node) -> bool:
+def _differ_by_row(node: Node) -> bool:
     """Whether each row has choices of its own."""
     sources = (each for each in getattr(node, "choices", {}).values() if isinstance(each, str))
     return any(ITEM in expression(each).names for each in sources)
