@@ -238,6 +238,7 @@ class LLM(AnsweringNode):
         """Whether a row may have these outputs, by its choices and the checks."""
         try:
             form = values[_PREPARED].form or self._form(values)
+            assert form.outputs is not None
             form.read(json.dumps(form.outputs.as_reply(outputs)), Checks(self.name, self._checks, values), None)
         except (ValueError, NodeError):
             return False
