@@ -16,9 +16,9 @@ from scripts.surface import constructor, exported, members, own_fields, results,
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 OPENING = """# Reference
 
-Every public name of `agentnb`, made from the docstrings by `python -m scripts.reference`. A node's keyword is also its key
-in JSON and, with hyphens, its option in `%%workflow`. `agentnb COMMAND --help` describes the command line, and each
-dialect's page its own classes."""
+Every public name of `agentnb`, made from the docstrings by `python -m scripts.reference`. A node's keyword is
+also its key in JSON and, with hyphens, its option in `%%workflow`. `agentnb COMMAND --help` describes the command
+line, and each dialect's page its own classes."""
 
 
 def prose(text):

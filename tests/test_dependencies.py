@@ -54,6 +54,6 @@ def test_every_import_is_declared(folder, extras):
 
 def test_an_import_that_only_tests_may_use_is_found(tmp_path):
     (tmp_path / "a.py").write_text(
-        "import pandas, json\ndef f():\n    from sklearn import svm\n    require('xlwt', 'x')"
+        "import pandas, json\ndef f():\n    from hypothesis import given\n    require('xlwt', 'x')"
     )
-    assert undeclared(tmp_path, FOR_USERS) == {"sklearn": "a.py", "xlwt": "a.py"}
+    assert undeclared(tmp_path, FOR_USERS) == {"hypothesis": "a.py", "xlwt": "a.py"}

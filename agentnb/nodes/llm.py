@@ -31,7 +31,7 @@ from agentnb.prompting.frame import frame
 from agentnb.shortcuts import option as shortcuts
 from agentnb.spec import tags
 from agentnb.spec.context import Context, Packing
-from agentnb.spec.node import ITEM, ExpressionText, Read, TemplateText
+from agentnb.spec.node import ITEM, PREPARED, ExpressionText, Read, TemplateText
 from agentnb.spec.plan import Plan
 from agentnb.spec.stages import Staging
 from agentnb.spec.workflow import Workflow
@@ -42,7 +42,6 @@ from agentnb.values.definition import Export
 from agentnb.values.files import File
 from agentnb.values.outputs import Outputs
 
-_PREPARED = "prepared for all rows"
 _Labels = Annotated[Any, PlainSerializer(codec.encode, when_used="json")]  # A label may be a number, even as a key.
 
 
@@ -237,7 +236,11 @@ class LLM(AnsweringNode):
     def allows(self, outputs: dict[str, Any], values: Mapping[str, Any]) -> bool:
         """Whether a row may have these outputs, by its choices and the checks."""
         try:
+<<<<<<< Updated upstream
             form = values[_PREPARED].form or self._form(values)
+=======
+            form = values[PREPARED].form or self._form(values)
+>>>>>>> Stashed changes
             assert form.outputs is not None
             form.read(json.dumps(form.outputs.as_reply(outputs)), Checks(self.name, self._checks, values), None)
         except (ValueError, NodeError):
@@ -314,7 +317,7 @@ class LLM(AnsweringNode):
         form = None if is_for_each_row else self._form(values)
         packing = Packing(self.rows_per_call, *frame(self.prompt, values)) if self.rows_per_call > 1 else None
         found = self._examples(values, form or self._open_form) if self.examples else None
-        return values | {_PREPARED: _Prepared(form, found, packing)}
+        return values | {PREPARED: _Prepared(form, found, packing)}
 
     @cached_property
     def _open_form(self) -> Form:
@@ -356,7 +359,7 @@ class LLM(AnsweringNode):
 
     def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message]:
         """The row's first request, without what `recall` and `nearest` add."""
-        prepared, render = self.prepare(values)[_PREPARED], partial(tags.prompt, values=values)
+        prepared, render = self.prepare(values)[PREPARED], partial(tags.prompt, values=values)
         shown = prepared.examples.turns if prepared.examples and not self.nearest else []
         return self._messages(prepared.form or self._form(values), shown, agent_in(workflow, self.agent), render)
 
@@ -364,7 +367,7 @@ class LLM(AnsweringNode):
 
     async def run(self, context: Context) -> Any:
         values, agent = context.values, agent_in(context.workflow, self.agent)
-        form, examples, packing = values[_PREPARED]
+        form, examples, packing = values[PREPARED]
         form, shown = form or self._form(values), examples.turns if examples else []
         if examples and self.nearest:
             shown = await examples.nearest(context, self.nearest, self.embeddings or named_model("local"))

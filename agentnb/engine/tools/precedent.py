@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from agentnb.engine.state.execution import Execution
 from agentnb.record.events import ToolCall
-from agentnb.spec.node import ITEM
+from agentnb.spec.node import ITEM, PREPARED
 from agentnb.spec.pins import fields_shown
 from agentnb.store.effects import Effect
 from agentnb.store.memos import Memos
@@ -80,6 +80,7 @@ class Precedent:
 
 def _read(execution: Execution) -> int:
     node, plan, values = execution.node, execution.scope.plan, dict(execution.values)
+    values.pop(PREPARED, None)
     for name in plan.reads[node.name].keys() - plan.shared[node.name] if node.for_each else ():
         values.pop(name, None)  # Of the table that it runs over, a row reads only itself.
     if isinstance(item := values.get(ITEM), dict):
