@@ -236,11 +236,7 @@ class LLM(AnsweringNode):
     def allows(self, outputs: dict[str, Any], values: Mapping[str, Any]) -> bool:
         """Whether a row may have these outputs, by its choices and the checks."""
         try:
-<<<<<<< Updated upstream
-            form = values[_PREPARED].form or self._form(values)
-=======
             form = values[PREPARED].form or self._form(values)
->>>>>>> Stashed changes
             assert form.outputs is not None
             form.read(json.dumps(form.outputs.as_reply(outputs)), Checks(self.name, self._checks, values), None)
         except (ValueError, NodeError):
