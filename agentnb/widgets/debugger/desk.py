@@ -183,7 +183,7 @@ def _judge(
         if verdict != "waiting" or answer_in(asked):
             alike[address.node, edit, reason].append(selection.position(address))
     for (node, edit, reason), rows in alike.items():
-        row = rows if len(rows) > 1 else rows[0]
+        row: Any = rows if len(rows) > 1 else rows[0]
         if verdict == "waiting":
             selection.doing.unanswer(node, row=row)
         else:

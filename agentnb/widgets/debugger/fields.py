@@ -40,7 +40,8 @@ class Field:
         self._shown = self.widget.value
 
     def _widget(self, schema: Schema) -> w.ValueWidget:
-        value, label = self._value, {"description": plain(self._name)}
+        value = self._value
+        label: dict[str, Any] = {"description": plain(self._name)}
         if choices := schema.get("enum") or (self._kind == "boolean" and [True, False]):
             options = [(plain(choice), choice) for choice in choices]
             return w.Dropdown(options=options, value=value if value in choices else None, **label)

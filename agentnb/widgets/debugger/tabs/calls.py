@@ -51,7 +51,7 @@ def _prompt(selection: Selection, pane: Pane) -> Content:
     which = f" for {place}" if (place := selection.place_name) else ""
     address = None if selection.mark.state == STALE else selection.one_address()
     result = selection.result(address) if address else None
-    if address and result and result.status is not NodeStatus.PENDING and (call := _first_call(selection, address)):
+    if address and result and result.status is not NodeStatus.PENDING and (call := _sent(selection, address, result)):
         line = f"What this node sent{which}."
         line += f" It went as one of {call.packed} rows in a request, with their shared text once." * (call.packed > 1)
         line += f" The shortcut, {call.model}, answered it." * (result.origin == SHORTCUT)
@@ -65,8 +65,11 @@ def _prompt(selection: Selection, pane: Pane) -> Content:
     return Content(notice(f"{line}.") + _preview(selection))
 
 
-def _first_call(selection: Selection, address: Address) -> Call | None:
+def _sent(selection: Selection, address: Address, result: Result) -> Call | None:
+    """The first request behind a result."""
     record = selection.view.record
+    if result.origin == SHORTCUT:  # A cheaper model is asked before its rows are given to it.
+        return next((call for call in reversed(record.calls(address)) if call.purpose == SHORTCUT), None)
     calls = record.read(list(filter(record.stands, record.listed(address)))[: conversation.MOST_CALLS])
     return next((call for call in calls if not call.purpose), None)
 
