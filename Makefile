@@ -1,19 +1,25 @@
 # Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the Python for a new .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
-INSTALL ?= $(BIN)/pip install --disable-pip-version-check
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Called with the folder of a virtual environment.
+INSTALL ?= $(1)/bin/pip install --disable-pip-version-check
+ON_COLAB := tests/engine tests/store tests/values tests/tables tests/magic --ignore tests/engine/test_cluster.py
 
-.PHONY: site lab test quick lint notebooks bench
+.PHONY: lab test quick colab lint notebooks site bench
 
 lab: .venv/installed-all  ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab --allow-root notebooks/01_quickstart.ipynb $(ARGS)
 
-test: lint  ## Everything that CI checks
-	$(PYTEST) $(ARGS)
+test: lint colab  ## Everything that CI checks
+	$(BIN)/$(PYTEST) $(ARGS)
 
 quick: .venv/installed-dev  ## The tests that need no browser, model or server program
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(BIN)/$(PYTEST) -m "not slow" $(ARGS)
+
+colab: .venv-colab/installed  ## The core's tests and the main job, on the versions that Google Colab has
+	.venv-colab/bin/$(PYTEST) -q -m "not slow" $(ON_COLAB)
+	.venv-colab/bin/pytest -q tests/test_main_job.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,7 +38,12 @@ bench: .venv/installed-all .venv/installed-bench  ## agentnb beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --quiet --editable ".[$*]"
+	$(call INSTALL,.venv) --quiet --editable ".[$*]"
+	touch $@
+
+.venv-colab/installed: pyproject.toml tests/colab.txt | $(BIN)/pip
+	$(BIN)/python -m venv .venv-colab
+	$(call INSTALL,.venv-colab) --quiet --requirement tests/colab.txt --editable .
 	touch $@
 
 $(BIN)/pip:

@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 
 from agentnb.base.errors import GraphError, suggest
 from agentnb.tables.parsing.dates import DATE, as_dates
-from agentnb.tables.parsing.grid import GAPS, Column, Texts, at_once, blank, every, highest_byte, matches, some, trimmed
+from agentnb.tables.parsing.grid import GAPS, Column, at_once, blank, every, highest_byte, matches, some, trimmed
 from agentnb.tables.parsing.numbers import NUMBER, SPELLINGS, choose_mark, decimal_marks, read_numbers
 from agentnb.tables.parsing.source import Source
 from agentnb.tables.writing import FORMULA
+from agentnb.values.types import from_arrow_column
 
 SHEET = "sheet"
 """Stands for the delimiter of a workbook."""
@@ -39,7 +40,7 @@ def typed_table(columns: list[Column], source: Source, delimiter: str | None) ->
     typed |= dates_in([column for column in candidates if column.name not in typed], source)
     for column in candidates:
         if every(column.cells, _BOOLEAN):
-            typed[column.name] = _series(pc.equal(pc.utf8_lower(column.cells), "true"))
+            typed[column.name] = from_arrow_column(pc.equal(pc.utf8_lower(column.cells), "true"))
         elif column.name not in typed:
             _note_near_miss(column, source)
         elif _DATE_NAME.search(column.name) and every(column.cells, _DAY_COUNT):
@@ -47,7 +48,7 @@ def typed_table(columns: list[Column], source: Source, delimiter: str | None) ->
                 f"Column {column.name!r} was read as numbers, but {column.first(column.cells.is_valid())} may be a "
                 "spreadsheet's count of days. If so, format the column as dates there and save it again."
             )
-    series = {name: typed[name] if name in typed else _series(each.cells) for name, each in texts.items()}
+    series = {name: typed[name] if name in typed else from_arrow_column(each.cells) for name, each in texts.items()}
     return pd.DataFrame(series, copy=False)
 
 
@@ -74,7 +75,7 @@ def _numbers(columns: list[Column], source: Source, delimiter: str | None) -> di
     for column, marks in allowed:
         mark = choose_mark(column, marks, shown, delimiter, source)
         if mark and (numbers := read_numbers(column, mark)) is not None:
-            typed[column.name] = _series(numbers)
+            typed[column.name] = from_arrow_column(numbers)
         elif wanted := source.options.decimal:
             source.notes.append(f"Column {column.name!r} was left as text: it does not fit decimal={wanted!r}.")
     return typed
@@ -101,14 +102,6 @@ def _without_gaps(column: Column) -> Column:
     if column.is_shaped(NUMBER) or (pc.min(pc.binary_length(column.cells)).as_py() or 0) > _LONGEST_GAP:
         return column
     return replace(column, cells=blank(column.cells, pc.is_in(column.cells, pa.array(GAPS))))
-
-
-def _series(values: Texts) -> pd.Series[Any]:
-    if pa.types.is_large_string(values.type):
-        return pd.Series(pd.array(values, dtype="str"))
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
-    series: pd.Series[Any] = values.to_pandas(types_mapper=nullable.get)
-    return series
 
 
 def _note_near_miss(column: Column, source: Source) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from agentnb.base.errors import NodeError
-from agentnb.values.types import column_of, distinct
+from agentnb.values.types import column_of, distinct, from_arrow_column
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -52,11 +52,7 @@ def _column(column: pa.ChunkedArray) -> pd.Series[Any]:
         return pd.Series([_plain(cell) for cell in column.to_pylist()], dtype="timedelta64[us]")
     elif types.is_nested(kind):
         return pd.Series([_plain(cell) for cell in column.to_pylist(maps_as_pydicts="lossy")], dtype=object)
-    dtypes = dict.fromkeys([pa.string(), pa.large_string()], pd.api.types.pandas_dtype("str"))
-    if column.null_count:
-        dtypes |= {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    series: pd.Series[Any] = column.to_pandas(types_mapper=dtypes.get)
-    return series
+    return from_arrow_column(column)
 
 
 def _with_offsets(kind: pa.DataType) -> pa.DataType:
