@@ -354,8 +354,9 @@ def test_a_server_that_hangs_holds_up_no_cell_and_no_other_action():
         panel.press("Install", wait=False)
         notebook("Plugin.openapi('own', {'openapi': '3.0.0', 'paths': {'/': {'get': {}}}})")
         assert "Added #a" in panel.press("Add tag", {"name": "a", "value": "b"}) and panel.widget.busy
+        panel.widget.close(), notebook("graph = Graph().add(Agent('clerk'))")  # Run All, while it is still waiting.
         released.set()
-        until(lambda: "Installed shop" in panel.text)
+        until(lambda: "shop" in notebook["graph"].workflow.agents["clerk"].installed)
     assert len(site.seen) == 1
 
 

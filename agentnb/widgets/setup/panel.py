@@ -80,13 +80,16 @@ class SetupPanel(anywidget.AnyWidget):
         else:
             cells.publish(self._still())
 
-    def _follow(self) -> None:
+    def _newest(self) -> GraphLike:
         """Running a cell again may have put a new graph in the old one's place."""
-        found = notebook.shell().user_ns.get(self._variable)
-        if found is not self._graph and type(found) is type(self._graph) and found.name == self._graph.name:
+        found: Any = shell.user_ns.get(self._variable) if (shell := notebook.shell()) else None
+        return found if type(found) is type(self._graph) and found.name == self._graph.name else self._graph
+
+    def _follow(self) -> None:
+        if (newest := self._newest()) is not self._graph:
             self._endings.pop()()
-            self._graph = found
-            self._endings.append(found.watch(self._paint))
+            self._graph = newest
+            self._endings.append(newest.watch(self._paint))
         self._paint()
 
     # Receiving a form.
@@ -119,7 +122,7 @@ class SetupPanel(anywidget.AnyWidget):
 
     def _change(self, agent: str | None, name: str, thing: Any) -> None:
         with kept.editing:
-            graph = self._graph
+            graph = self._newest()
             change = Change.to(thing, graph, agent, name)
             if thing is None and change.before is None:  # Another click has removed it.
                 return
