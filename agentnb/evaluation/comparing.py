@@ -17,6 +17,7 @@ from agentnb.evaluation import caveats, reports, statistics
 from agentnb.evaluation.cases import Case, Cases, table_for, unwrapped
 from agentnb.evaluation.expected import right_answers
 from agentnb.evaluation.labels import fingerprint, in_any_order
+from agentnb.evaluation.packing import requests_in
 from agentnb.evaluation.row_pairs import pair
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.models.model import Model
@@ -321,13 +322,14 @@ def _by_side(before: list[str], after: list[str]) -> list[str]:
 def usage(calls: list[Call]) -> dict[str, Any]:
     """What these calls take when none is reused. What is unknown stays so, such as the time of a reused one."""
     prices = [call.price for call in calls]
+    seconds = sum(call.seconds for call in calls if not call.rides)
     tokens = [count for call in calls for count in (call.input_tokens, call.output_tokens)]
     return {
-        "calls": len(calls),
-        "cached": sum(call.cached for call in calls),
+        "calls": requests_in(calls),
+        "cached": requests_in([call for call in calls if call.cached]),
         "tokens": None if None in tokens else sum(filter(None, tokens)),
         "cost": None if None in prices else float(sum(filter(None, prices))),
-        "seconds": None if any(call.cached for call in calls) else round(sum(call.seconds for call in calls), 3),
+        "seconds": None if any(call.cached for call in calls) else round(seconds, 3),
     }
 
 
