@@ -10,6 +10,7 @@ from agentnb.base.errors import GraphError, listing, warn
 from agentnb.engine.editing.corrections import filled_in
 from agentnb.engine.rows.addresses import Position, as_tuple
 from agentnb.evaluation import stored_pins
+from agentnb.evaluation.labelling.stored import follow_nodes
 from agentnb.spec.node import ITEM, Node
 from agentnb.spec.pins import Pin, Pins, identity
 from agentnb.spec.workflow import Workflow
@@ -52,6 +53,7 @@ def restore(graph: HasRuns, renamed: Mapping[str, str]) -> None:
     for new in renamed.values():
         graph.plan.find(new)
     stored_pins.rename_nodes(name, renamed, anywhere=True)
+    follow_nodes(name, renamed)
     bring_back(graph, paths, anywhere=True)
     answers, known = stored_pins.stored(), {stored_pins.owner_of(graph.plan, path) for path in paths}
     kept = {each for each in answers.owners(anywhere=True) if answers.of(each, anywhere=True)} if answers else set()
