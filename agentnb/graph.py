@@ -301,9 +301,13 @@ class Graph:
             reuse=earlier.view if earlier else None,
             only_recent=reuse == "recent",
         )
-        if paused:
-            controller.wait()
-        return self.announce(Run(controller, self))
+        try:
+            if paused:
+                controller.wait()
+            return self.announce(Run(controller, self))
+        except KeyboardInterrupt:  # The caller never gets the run, and so could not stop it.
+            controller.stop()
+            raise
 
     @passes_options_to(start)
     def run(
@@ -460,23 +464,72 @@ class Graph:
 
     # Judging.
 
-    def estimate(self, inputs: Inputs = None, **options: Any) -> pd.DataFrame:
+    def estimate(
+        self,
+        inputs: Inputs = None,
+        *,
+        targets: Iterable[str] | None = None,
+        sample: int | None = None,
+        seed: int | None = None,
+        model: Model | str | None = None,
+        cache: bool = True,
+        batch: bool = False,
+    ) -> pd.DataFrame:
         """A row for each node: the `calls` still to pay for, `cached`, `tokens` and `cost`. No model is called."""
         from agentnb.evaluation.estimate import estimate
 
-        return estimate(self, inputs, **options)
+        return estimate(self, inputs, targets=targets, sample=sample, seed=seed, model=model, cache=cache, batch=batch)
 
-    def sweep(self, variants: Mapping[str, Iterable[Any]], inputs: Inputs = None, **options: Any) -> Sweep[Run[Graph]]:
-        """Run every combination of `variants`, such as `{"triage.prompt": [...]}`, and score each."""
+    def sweep(
+        self,
+        variants: Mapping[str, Iterable[Any]],
+        inputs: Inputs = None,
+        *,
+        node: str | None = None,
+        expected: Any = None,
+        scorer: Callable[..., Any] | None = None,
+        rubric: str | None = None,
+        judge: Model | str | None = None,
+        ordered: bool = True,
+        sample: int | None = None,
+        seed: int | None = None,
+        model: Model | str | None = None,
+        budget: Budget | float | None = None,
+        cache: bool = True,
+    ) -> Sweep[Run[Graph]]:
+        """Run every combination of `variants`, such as `{"triage.prompt": [...]}`, and score each.
+
+        `node` is the one to score, by default the last that is varied. The scoring is as in `Run.evaluate`.
+        """
         from agentnb.evaluation.sweeping import sweep
 
-        return sweep(self.plan, variants, inputs, _run_of, **options)
+        scoring: dict[str, Any] = {"scorer": scorer, "rubric": rubric, "judge": judge, "ordered": ordered}
+        running: dict[str, Any] = {"sample": sample, "seed": seed, "model": model, "budget": budget, "cache": cache}
+        return sweep(self.plan, variants, inputs, _run_of, node=node, expected=expected, **scoring, **running)
 
-    def consistency(self, node: str, inputs: Inputs = None, **options: Any) -> Consistency[Run[Graph]]:
+    def consistency(
+        self,
+        node: str,
+        inputs: Inputs = None,
+        *,
+        n: int = 10,
+        scorer: Callable[..., Any] | None = None,
+        rubric: str | None = None,
+        judge: Model | str | None = None,
+        ordered: bool = True,
+        concurrency: int | None = None,
+        sample: int | None = None,
+        seed: int | None = None,
+        model: Model | str | None = None,
+        budget: Budget | float | None = None,
+        cache: bool = True,
+    ) -> Consistency[Run[Graph]]:
         """Run `node` `n` times as separate samples, and measure how often its answers agree."""
         from agentnb.evaluation.consistency import consistency
 
-        return consistency(self.plan, node, inputs, _run_of, **options)
+        scoring: dict[str, Any] = {"scorer": scorer, "rubric": rubric, "judge": judge, "ordered": ordered}
+        running: dict[str, Any] = {"sample": sample, "seed": seed, "model": model, "budget": budget, "cache": cache}
+        return consistency(self.plan, node, inputs, _run_of, n=n, concurrency=concurrency, **scoring, **running)
 
     def improve(
         self,
