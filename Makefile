@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 # Called with the folder of a virtual environment.
 INSTALL ?= $(1)/bin/pip install --disable-pip-version-check
-ON_COLAB := tests/engine tests/store tests/values tests/tables tests/magic --ignore tests/engine/test_cluster.py
+ON_COLAB := tests/engine tests/store tests/values tests/tables --ignore tests/engine/test_cluster.py
 
 .PHONY: lab test quick colab lint notebooks site bench
 
