@@ -205,3 +205,9 @@ def test_any_node_can_be_labelled(server, tickets):
 def test_the_case_of_a_header_does_not_count(graph, tickets):
     graph.add_labels("triage", truth(tickets, _drawn="Random").rename(columns=str.upper))
     assert graph.labels("triage")["_drawn"].tolist() == ["random"] * 30
+
+
+def test_labels_come_with_the_pins_of_a_renamed_node(graph, tickets):
+    graph.run({"tickets": tickets}).label("triage", row=0).graph.pin("triage", "other", row=1)
+    graph.add(graph.nodes["triage"].replace(name="sort")).remove("triage").restore_pins(renamed={"triage": "sort"})
+    assert graph.labels("sort")["text"].tolist() == ["ticket 00"]
