@@ -307,11 +307,11 @@ function render({ model, el }) {
     const { id, texts, error } = card();
     sheet.dataset.card = id;
     add(sheet, "div", "faint place", { textContent: card().place });
+    if (card().pictured) add(sheet, "div", "", { innerHTML: pictures.get(id) || "Fetching the file…" });
     for (const [name, text] of texts) {
       if (texts.length > 1) add(sheet, "div", "faint name", { textContent: name });
       add(sheet, "div", text ? "text" : "text faint", { textContent: text || "(empty)", dir: "auto" });
     }
-    if (card().pictured) add(sheet, "div", "", { innerHTML: pictures.get(id) || "Fetching the file…" });
     for (const next of deck().cards.slice(place, place + PICTURES_AHEAD)) {
       if (!next.pictured || pictures.has(next.id)) continue;
       pictures.set(next.id, "");
