@@ -53,8 +53,8 @@ class Reading:
 
     async def _page(self, file: File, number: int) -> Page:
         first = (number - 1) % _STRIDE + 1
-        stripes = self._context.shared(Reading, lambda: defaultdict(_Stripe))
-        stripe: _Stripe = stripes[file.path, content_in(file).digest, first]
+        stripes: dict[object, _Stripe] = self._context.shared(Reading, lambda: defaultdict(_Stripe))
+        stripe = stripes[file.path, content_in(file).digest, first]
         async with stripe.lock:
             if number not in stripe.unclaimed:
                 pages = await self._kept(readers.pages, file, first, _STRIDE)
