@@ -10,6 +10,7 @@ from agentnb.engine.controller import Controller
 from agentnb.record.results import SETTLED, NodeStatus, RunStatus
 from agentnb.views.marks import Mark, mark_of
 from agentnb.views.run import RunView
+from agentnb.views.wording import count, dollars
 
 _QUIET_SECONDS = progress_line.QUIET_SECONDS
 _SHARE = 0.02
@@ -30,7 +31,8 @@ def wait_with_progress(controller: Controller) -> None:
             done, doing = _state(controller)
             counting = time.thread_time() - counting
             clock = _clock(time.monotonic() - began)
-            line.show(f"{name}: {done}/{len(controller.plan.nodes)} nodes [{clock}]" + f", {doing}" * bool(doing))
+            nodes = f"{name}: {done}/{len(controller.plan.nodes)} nodes [{clock}]"
+            line.show(", ".join(filter(None, [nodes, _bill(controller), doing])))
             if rests:
                 return
             rests = controller.wait(max(line.interval, counting / _SHARE))
@@ -39,6 +41,12 @@ def wait_with_progress(controller: Controller) -> None:
 def _clock(seconds: float) -> str:
     minutes, seconds = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")
+
+
+def _bill(controller: Controller) -> str:
+    totals = controller.record.totals()
+    parts = {count(totals.calls, "call"): totals.calls, f"{totals.cached:,} reused": totals.cached}
+    return ", ".join(part for part, amount in (parts | {dollars(totals.spent): totals.spent}).items() if amount)
 
 
 def _state(controller: Controller) -> tuple[int, str]:

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from agentnb import Graph, Python, RunFailed, Template, progress
+from agentnb import LLM, Graph, Python, RunFailed, Template, progress
 from agentnb.base import progress_line
+from tests.support.machine import until
 
 
 class Terminal(io.StringIO):
@@ -52,6 +53,16 @@ def test_a_longer_run_shows_its_rows_and_ends_its_line(monkeypatch, last, ending
     assert final.startswith(f"sums: {before}")
     assert final.rstrip().endswith(after)
     assert final.endswith("\n")
+
+
+def test_the_line_says_what_was_paid(monkeypatch, server):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    graph = Graph(model=server.model(price=(1000, 0))).add(LLM(name="ask", for_each="rows", prompt="{{ item }}"))
+    graph.run({"rows": [1]})
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    server.script = lambda request: (until(terminal.getvalue), "ok")[1]
+    graph.run({"rows": [1, 2, 3]})
+    assert terminal.getvalue().rstrip().endswith("2 calls, 1 reused, $0.02, completed")
 
 
 def test_chores_and_the_runs_of_a_sweep_share_one_line(monkeypatch):
