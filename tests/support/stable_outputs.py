@@ -6,6 +6,7 @@ that shows some says where: by the tag `varies:COLUMN` in a table, and otherwise
 
 import copy
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ VARYING_TEXTS = {
     r"\b\d{8}-\d{6}-[0-9a-f]{6}\b": "<run id>",
     r"\b\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[\d.+:]*": "<time>",
     r"(?<![\w.])\d[\d.,]* ?(ms|s|min)\b": "<duration>",
+    r"(?<=<duration>)\n[-+−]?[\d,]+%": "",  # How one duration compares with another.
     r"(?<='bytes': )\d+|[\d,]+(?= bytes>)": "<size>",
     r"(?<=127\.0\.0\.1:)\d+": "<port>",
     # Only a run that takes a while shows its progress.
@@ -72,6 +74,9 @@ def pytest_runtest_call(item):
     columns = [tag.removeprefix("varies:") for tag in tags if tag.startswith("varies:")]
     compare = item.compare_outputs
     item.compare_outputs = lambda new, saved: compare(stable(new, columns), stable(saved, columns))
+    # With history, as in Jupyter. Without it, cells have no numbers and a closing semicolon hides nothing.
+    kernel = item.parent.kernel
+    kernel.execute_cell_input = partial(kernel.kc.execute, store_history=True, stop_on_error=False)
     item.parent.get_kernel_message = _applying_updates(item)
     return (yield)
 
