@@ -400,6 +400,8 @@ class LLM(AnsweringNode):
         if not self.cite:
             return None
         item, text = values.get(ITEM), expression(self.cite).evaluate(values)
+        if isinstance(text, File):
+            raise FatalError(f"cite needs a text to find quotations in, and {self.cite!r} is a file. Cite item.text.")
         page = item.get("page") if isinstance(item, dict) else None
         if page is None and isinstance(item, dict) and isinstance(item.get("file"), File):
             page = 1  # A whole file of one page has no form feed to tell that.
