@@ -100,9 +100,10 @@ def _counted(counts: Counter[NodeStatus], reasons: list[str], done_before: int) 
         "retrying": len(reasons) - held,
         "waiting": counts[NodeStatus.WAITING],
         "already done": done_before,
-        "skipped": counts[NodeStatus.SKIPPED],
     }
-    yield from [f"{number:,} {word}" for word, number in others.items() if number][:2]
+    told = [f"{number:,} {word}" for word, number in others.items() if number][:2]
+    # A box has little room, and the total already leaves these out.
+    yield from told or [f"{counts[NodeStatus.SKIPPED]:,} skipped"] * bool(counts[NodeStatus.SKIPPED])
 
 
 def _note(result: Result) -> str:
