@@ -15,7 +15,7 @@ from agentnb.spec.node import Node
 from agentnb.spec.workflow import Workflow
 from agentnb.views.wording import dollars
 
-_LEAST_ROWS, _LEAST_FOR_A_SHORTCUT, _LEAST_SHARE = 20, 500, 0.1
+_LEAST_ROWS, _LEAST_SHARE = 20, 0.1
 _PACKS = 5, 25
 _WITHOUT_A_SAMPLE = 300, 10
 """The tokens of a long and of a short answer."""
@@ -52,7 +52,7 @@ def advice(path: str, node: Node, workflow: Workflow, work: Work, cost: float, i
         if node.staging:
             caveat = "The figure above assumes that it takes no row."
             yield Advice(path, "shortcut", 0, high * work.own_share, cost, "its shortcut", caveat)
-        elif rows >= _LEAST_FOR_A_SHORTCUT and _could_have(node, workflow, shortcut="learn"):
+        elif _could_have(node, workflow, shortcut="learn"):
             caveat = (
                 f"That depends on how well the rows can be learnt, and up to {1 - agreement:.0%} of them may differ."
             )

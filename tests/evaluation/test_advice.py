@@ -48,7 +48,10 @@ def test_only_the_levers_that_apply_are_named(server):
 
     assert levers(5) == levers(model=Model("local")) == []
     assert levers(100) == ["rows_per_call", "batch"]
-    assert levers(outputs=None, prompt="{{ item.text }}") == ["batch"]
+    assert levers(outputs=None, prompt="{{ item.text }}") == ["rows_per_call", "batch"]
+    assert "little to share" in repr(
+        sorting(server, outputs=None, prompt="{{ item }}").estimate({"tickets": range(50)})
+    )
     assert levers(rows_per_call=20, batch=True) == ["shortcut"]
     assert levers(model=server.model()) == ["rows_per_call", "shortcut"]
 
@@ -60,7 +63,15 @@ def test_packed_rows_are_priced_as_packs_from_a_sample_of_any_packing(server, sa
     graph = sorting(server, rows_per_call=20)
     estimate, summary = graph.estimate(inputs).iloc[0], graph.run(inputs).summary().iloc[0]
     assert (estimate["calls"], estimate["basis"]) == (summary["calls"], "projected")
-    assert estimate["cost"] == pytest.approx(summary["spent"], rel=0.2)
+    assert estimate["cost"] == pytest.approx(summary["spent"], rel=0.1)
+
+
+def test_stored_replies_of_packs_count_as_packs_in_an_estimate_and_a_sweep(server):
+    graph, inputs = sorting(server, rows_per_call=20), {"tickets": tickets(200)}
+    for reused in (0, 3):
+        sweep = graph.sweep({"triage.rows_per_call": [20]}, inputs, sample=60, expected={"topic": [LABELS[0]] * 60})
+        assert sweep.table[["calls", "cached"]].values.tolist() == [[3, reused]]
+    assert graph.estimate(inputs)["cost"][0] == pytest.approx(graph.run(inputs).summary()["spent"][0], rel=0.1)
 
 
 def test_a_shortcut_is_priced_at_its_most_until_it_has_decided(triage, server, embedder):
