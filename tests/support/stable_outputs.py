@@ -23,6 +23,8 @@ VARYING_TEXTS = {
     r"(?<=<duration>)\n[-+−]?[\d,]+%": "",  # How one duration compares with another.
     r"(?<='bytes': )\d+|[\d,]+(?= bytes>)": "<size>",
     r"(?<=127\.0\.0\.1:)\d+": "<port>",
+    # It is measured on the requests that an estimate happens to meet first.
+    r"(rows_per_call=.* might save) [^(]*\([^)]*\)": r"\1 <share>",
     # Only a run that takes a while shows its progress.
     r"(?m)^.*: \d+/\d+ nodes \[[\d:]+\].*\n?": "",
 }

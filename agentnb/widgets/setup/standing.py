@@ -35,7 +35,7 @@ class Standing(NamedTuple):
     def missing(self) -> str | None:
         """Reads no more than a file of this machine."""
         try:
-            missing = self.auth and self.auth.missing()
+            missing = self.auth.missing() if self.auth else None
         except AgentnbError as error:
             return str(error)
         # Where a client has no addresses yet, its service is asked for them on signing in.
