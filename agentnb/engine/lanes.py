@@ -100,7 +100,7 @@ class Lanes:
     async def __aexit__(self, *error: object) -> None:
         self._start(bool(self._queue) and error[0] is None)
         self._expects_more = False
-        self._look_if_idle()
+        self.look_if_idle()
         try:
             await self._tasks.__aexit__(*error)  # type: ignore[arg-type]
         except BaseExceptionGroup as group:
@@ -125,6 +125,7 @@ class Lanes:
             yield
         finally:
             self._open += 1
+            self.look_if_idle()  # Its lane may have ended meanwhile, after a timeout.
 
     def carry(self, task: asyncio.Task[Any]) -> None:
         """`task` works for rows that stand aside, and takes up a lane until it ends."""
@@ -140,9 +141,9 @@ class Lanes:
         # In this order, so that a row which another thread adds just now is seen here, or else starts a lane.
         self._open -= 1
         self._start(bool(self._queue))
-        self._look_if_idle()
+        self.look_if_idle()
 
-    def _look_if_idle(self) -> None:
+    def look_if_idle(self) -> None:
         def look() -> None:
             is_drained = self._halting or not (self._queue or self._expects_more)
             if self.on_idle and is_drained and self._open == self._carried:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DAY = 86_400
+_ONLY_OUTPUTS = " A map over a list gives only its outputs. Map over a table to keep the other columns."
 
 
 class Write(Node):
@@ -101,20 +102,25 @@ class Write(Node):
         if (given := expression(self.rows).evaluate(context.values)) is SKIPPED or given is None:
             raise NodeError(f"{self.rows!r} was skipped, so there are no rows. Add join='all' to skip this node too.")
         origin, mode = context.origin_of(self.rows), self.mode or "upsert"
+        if mode == "replace" and context.address.rows:
+            raise NodeError("Each row of its subgraph would replace what the others wrote. Write after the subgraph.")
         rows = self._without_gaps(given, origin)
         failed = "; ".join(f"{each.rows:,} failed in {each.node!r}" for each in origin.failures)
         if mode == "replace" and failed and (not len(rows) or not all(each.is_allowed for each in origin.failures)):
             advice = "Retry the failed rows" + ", or allow a share with max_failed" * bool(len(rows))
             raise NodeError(f"{self.table!r} is left as it is, since replacing it would lose rows: {failed}. {advice}.")
-        if failed and origin.gaps is None:
-            context.warn(
-                f"Node {self.name!r} cannot tell which of its rows are gaps ({failed}), since {self.rows!r} is no map. "
-                "Leave them out there, or write the map itself."
-            )
         for name in (*self.key, *self.only) if len(rows.columns) else ():
             if name not in rows:
-                raise NodeError(f"{self.rows!r} has no column {name!r}.{suggest(name, rows.columns)}")
+                advice = _ONLY_OUTPUTS * (bool(origin.maps) and not is_table(given))
+                raise NodeError(f"{self.rows!r} has no column {name!r}.{suggest(name, rows.columns)}{advice}")
         rows = rows[[name for name in rows if name in (*self.key, *self.only)]] if self.only else rows
+        told = {node.name for node in origin.maps}
+        has_others = any(each.node.rpartition(".")[2] not in told for each in origin.failures)
+        if has_others and (origin.gaps is None or rows.isna().any(axis=None)):
+            context.warn(
+                f"Node {self.name!r} cannot tell which of its rows are gaps ({failed}), since that was not in "
+                f"{self.rows!r} or a map straight above it. Leave them out on the way, or write the map that failed."
+            )
         declared = {
             name if (own := f"{node.name}_{name}") not in rows else own: schema
             for node in origin.maps
@@ -131,7 +137,8 @@ class Write(Node):
             given = given.iloc[kept] if is_table(given) else [given[at] for at in kept]
         if not is_table(given) and isinstance(given, dict):
             raise NodeError(f"It needs rows, and {self.rows!r} is one dict, of {listing(given)}. Write [{self.rows}].")
-        return table_from(given, self.rows, origin.maps[-1].name if origin.maps else "value")
+        rows = table_from(given, self.rows, origin.maps[-1].name if origin.maps else "value")
+        return rows if is_table(given) or len(rows) else rows.iloc[:, :0]  # An empty list tells no columns.
 
     async def _append_once(self, context: Context, saving: Saving) -> dict[str, int]:
         """As a tool call, so that a crash cannot lead to a second time."""

@@ -41,7 +41,8 @@ class Form:
         if not self._citations or not source:
             return Reading(value)
         reading = Reading(value, self._citations.evidence(value, reply, *source))
-        if objection := citations.objection(reading.evidence or []):
+        has_text = source[0].strip()  # A scan has none, and asking again would only cost.
+        if has_text and (objection := citations.objection(reading.evidence or [])):
             raise Unproven(objection, reading)
         return reading
 
@@ -64,6 +65,9 @@ class Checks(NamedTuple):
         reasons = [reason for source in self.expressions if (reason := self._failure(source, outputs))]
         if reasons:
             raise ValueError("; ".join(reasons))
+
+    def are_met(self, outputs: Mapping[str, Any]) -> bool:
+        return not any(self._failure(source, outputs) for source in self.expressions)
 
     def _failure(self, source: str, outputs: Mapping[str, Any]) -> str:
         check = expression(source)

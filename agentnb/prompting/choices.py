@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any
 
 from agentnb.base.errors import a_kind, brief
@@ -29,6 +29,9 @@ def definitions_in(given: Any) -> Definitions:
 
 
 def _pairs(given: Any) -> list[tuple[Any, Any]]:
+    is_one_column = is_series(given) or (is_table(given) and len(given.columns) == 1)
+    if is_one_column and given.index.inferred_type in ("string", "categorical"):
+        raise ValueError("the labels may be its index or its values. Give a list of labels, or a dict with definitions")
     given = rows_of(given) if is_table(given) else cells(given) if is_series(given) else plain(twin(unpacked(given)))
     if isinstance(given, dict):
         parts = list(given.values())
@@ -39,7 +42,7 @@ def _pairs(given: Any) -> list[tuple[Any, Any]]:
         return list(given.items())
     if isinstance(given, set | frozenset):
         given = sorted(given, key=repr)
-    if not isinstance(given, list | tuple | range):
+    if not isinstance(given, list | tuple | range | KeysView):
         raise ValueError(f"expected a list, a dict or a table of labels, not {a_kind(given)}")
     rows = (
         [*each.values()] if isinstance(each, dict) else each if isinstance(each, list | tuple) else [each]

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from agentnb.base.errors import brief
+from agentnb.base.errors import NodeError, brief
+from agentnb.templates.wrappers import printed
+from agentnb.values.files import File
 from agentnb.values.outputs import Outputs
 
 INSTRUCTION = (
@@ -17,9 +19,8 @@ INSTRUCTION = (
 )
 _AROUND = 80
 """Characters of the source that are kept on each side of a quotation, to show it in place."""
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """Scripts that put no space between words."""
-_LETTER = re.compile(rf"[^\W{_UNSPACED}]")
 _WITHIN_A_NUMBER = re.compile(r"\d[.,]\d")
 
 
@@ -64,6 +65,15 @@ class Citations:
                 yield name, part, given
 
 
+def text_of(cited: Any) -> str:
+    """What `cite` gave. Several texts are not printed as JSON, where a line end would be an escape."""
+    if isinstance(cited, File):
+        raise NodeError("cite gives a file, and needs its text. For the rows of Files, write cite='item.text'.")
+    if isinstance(cited, list | tuple):
+        return "\n\n".join(map(text_of, cited))
+    return "" if cited is None else printed(cited)
+
+
 def objection(evidence: list[Any]) -> str:
     """What the model is told about the quotations that were not found."""
     return "; ".join(
@@ -98,9 +108,15 @@ class Source:
         text = self._text
         if at in (0, len(text)):
             return True
-        before, after = (bool(_LETTER.match(each) or unicodedata.combining(each)) for each in text[at - 1 : at + 1])
+        before, after = map(_is_in_word, text[at - 1 : at + 1])
         in_number = _WITHIN_A_NUMBER.match(text, at - 1) or (at > 1 and _WITHIN_A_NUMBER.match(text, at - 2))
         return not (before and after) and not in_number
+
+
+def _is_in_word(character: str) -> bool:
+    """Accents and vowel signs are, except in a script without spaces."""
+    is_mark = unicodedata.category(character).startswith("M")
+    return (is_mark or character.isalnum() or character == "_") and not _UNSPACED.match(character)
 
 
 def _folded(text: str) -> tuple[str, list[int]]:
@@ -109,7 +125,7 @@ def _folded(text: str) -> tuple[str, list[int]]:
     places: list[int] = []
     for word in re.finditer(r"\S+", text):
         # "12 50" is not "1250", but "a , b" is "a, b".
-        if kept and _LETTER.match(kept[-1]) and _LETTER.match(word[0]):
+        if kept and _is_in_word(kept[-1]) and _is_in_word(word[0][0]):
             kept.append(" ")
             places.append(word.start() - 1)
         for at, character in enumerate(word[0], word.start()):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
@@ -14,7 +12,7 @@ from agentnb.models.backend import Tokens, tokens_within
 from agentnb.models.faults import WITHOUT_LOGPROBS
 from agentnb.models.model import Model
 from agentnb.models.structured import members
-from agentnb.prompting.answering import Reading
+from agentnb.prompting.answering import Checks, Reading
 from agentnb.spec.context import Answer
 from agentnb.values.outputs import Outputs
 
@@ -48,15 +46,25 @@ def _probability(tokens: Tokens, key: str, labels: Iterable[Any]) -> float | Non
     return round(min(math.exp(sum(logprob for _, logprob in tokens_within(tokens, start, end))), 1.0), 6)
 
 
-async def by_samples(ask: Ask, model: Model, count: int, columns: Mapping[str, str]) -> Reading:
-    """Each label is its commonest. The other outputs are those of the sample that agrees with most of these."""
+async def by_samples(
+    ask: Ask, model: Model, count: int, columns: Mapping[str, str], checks: Checks | None = None
+) -> Reading:
+    """Each label is its commonest. The other outputs are those of the sample that agrees with most of these.
+
+    Where that mixture would fail a check, the sample is taken whole.
+    """
     # The embedded model is greedy unless it is told otherwise.
     settings = {"temperature": 1.0} if model.is_local and model.temperature is None else {}
     samples: list[Reading] = [each.value for each in await all_of(ask(settings=settings) for _ in range(count))]
-    voted, sure = {}, {}
-    for name, column in columns.items():
-        ((winner, votes),) = Counter(json.dumps(each.value[name]) for each in samples).most_common(1)
-        voted[name], sure[column] = json.loads(winner), votes / count
-    value, evidence = max(samples, key=lambda each: sum(each.value[name] == voted[name] for name in voted))
-    still_true = evidence and [each for each in evidence if voted.get(each["field"], each["value"]) == each["value"]]
-    return Reading(value | voted | sure, still_true)
+    votes = {name: [each.value[name] for each in samples] for name in columns}
+    voted = {name: max(given, key=given.count) for name, given in votes.items()}
+    best = max(samples, key=lambda each: sum(each.value[name] == voted[name] for name in voted))
+    value = best.value | voted if not checks or checks.are_met(best.value | voted) else best.value
+    sure = {column: votes[name].count(value[name]) / count for name, column in columns.items()}
+    if best.evidence is None:
+        return Reading(value | sure)
+    evidence = best.evidence
+    for name in (name for name in columns if best.value[name] != value[name]):
+        quoted = samples[votes[name].index(value[name])].evidence or []
+        evidence = [each for each in evidence if each["field"] != name] + [e for e in quoted if e["field"] == name]
+    return Reading(value | sure, evidence)

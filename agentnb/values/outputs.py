@@ -27,8 +27,8 @@ _TYPES = {
 }
 # A quote counts only where a word starts, which leaves `won't fix` and `5" disk` alone.
 _QUOTED = r"""(?<![^\s:|\[])(?:"[^"]*"|'[^']*')"""
-_PIECE = re.compile(rf"{_QUOTED}|.", re.DOTALL)
-_OPENING, _CLOSING = "[{", "]}"
+_FIELD = re.compile(rf"(?:{_QUOTED}|\[(?:{_QUOTED}|[^\[\]])*+\]|[^,\n])+")
+_RECORD = re.compile(rf"(?<=[:\[])\s*\{{\s*\w+\s*(?:[:,](?:{_QUOTED}|[^{{}}])*+)?\}}")
 _LABEL = re.compile(rf"(?:{_QUOTED}|[^|])+")
 _PYTHON_TYPES = {"str", "int", "float", "bool", "None", "null"}
 
@@ -227,21 +227,16 @@ def _parse_fields(text: str) -> dict[str, str]:
 
 
 def _parts(text: str) -> list[str]:
-    """`text`, cut at the commas and line ends that are outside quotes and brackets."""
-    pieces, opened, closed = _PIECE.findall(text), [], {}
-    for at, piece in enumerate(pieces):
-        if piece in _OPENING:
-            opened.append(at)
-        elif piece in _CLOSING and opened:
-            closed[opened.pop()] = at
-    parts, inside_until = [""], 0
-    for at, piece in enumerate(pieces):
-        inside_until = max(inside_until, closed.get(at, 0))
-        if piece in ",\n" and at >= inside_until:
-            parts.append("")
-        else:
-            parts[-1] += piece
-    return parts
+    """`text`, cut at the commas and line ends that are outside quotes, brackets and records."""
+    return [text[found.start() : found.end()] for found in _FIELD.finditer(_without_records(text))]
+
+
+def _without_records(text: str) -> str:
+    """Each is blanked out with underscores, the innermost first. Any other brace may be part of a label."""
+    count = 1
+    while count:
+        text, count = _RECORD.subn(lambda found: "_" * len(found[0]), text)
+    return text
 
 
 def _field_schema(kind: Any) -> Schema:
@@ -270,7 +265,7 @@ def _parse_type(text: str) -> Schema:
         return _parse_type(f"{optional[1]}?")
     if inner := re.fullmatch(r"list\[(.+)\]", text, re.IGNORECASE | re.DOTALL):
         return {"type": "array", "items": _parse_type(inner[1].strip())}
-    if re.fullmatch(r"\{\s*\w+\s*([:,].*)?\}", text, re.DOTALL):
+    if text.startswith("{") and text.endswith("}") and not _without_records(f":{text}").strip(":_"):
         return _object_schema(text[1:-1])
     if text.lower() == "date":
         return {"type": "string", "format": "date"}

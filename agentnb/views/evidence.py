@@ -40,7 +40,8 @@ class Evidence(pd.DataFrame):
         return tag("div", tag("p", count + more), table, kind=NO_MATHS)
 
     def _row(self, record: dict[Any, Any], places: list[str]) -> Any:
-        if record["found"] and (passage := self._passages.get((record["row"], record["field"]))):
+        if record["found"]:
+            passage = self._passages.get((record["row"], record["field"]), ["", record["quote"], ""])
             source = [passage[0], tag("mark", passage[1]), passage[2]]
         else:
             source = [tag("b", "Not found: "), record["quote"] or "no quotation was given"]
@@ -53,10 +54,11 @@ def evidence(view: RunView, path: str) -> pd.DataFrame:
         raise GraphError(
             f"Node {path!r} gives no quotations. Add cite='item.text', or whatever its text is, and run again."
         )
+    last = set(view.record.latest(path))  # In a loop, the pass that gave the value.
     noted = [
         (view.record.positions(address) or (), address, result.detail("evidence", []))
         for address, result in view.record.results(path, noted=True)
-        if result.status is NodeStatus.COMPLETED
+        if result.status is NodeStatus.COMPLETED and (address in last or address.whole in last)
     ]
     records = [
         each | {"row": view.position(address), "index": view.index(address)}

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from agentnb import LLM, Agent, Budget, Graph, GraphError
+from agentnb.engine.llm.pack_wording import packed
+from agentnb.spec.context import Packing
 from tests.support.packs import answering, rows_in
 from tests.support.server import Say, Status
 
@@ -212,3 +214,19 @@ def test_packing_is_refused_with_tools_or_without_rows(server):
     with pytest.raises(GraphError, match="needs for_each"):
         numberer(for_each=None)
     assert not server.requests
+
+
+def test_a_sample_that_comes_late_does_not_wait_for_ever(server):
+    server.script = answering(lambda text: {"odd": True})
+    run = Graph().add(numberer(outputs="odd: bool", confidence=3)).run(table(range(3)))
+    assert run.rerun("read", row=1).resume().wait(60).status == "completed"
+
+
+def test_a_neighbours_examples_do_not_give_a_row_its_own_answer():
+    def request(row, example):
+        turns = [("user", example), ("assistant", f"answer to {example}"), ("user", row)]
+        return {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    requests = [request("Late  parcel", "other"), request("lost parcel", "late parcel")]
+    sent = json.dumps(packed(requests, ["row_1", "row_2"], Packing(2, "", "")))
+    assert "answer to other" in sent and "answer to late" not in sent

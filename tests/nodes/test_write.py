@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import agentnb
-from agentnb import LLM, SQL, Approval, File, Graph, GraphError, RunFailed, Subgraph, Write
+from agentnb import LLM, SQL, Approval, File, Graph, GraphError, RunFailed, Subgraph, Template, Write
 from tests.support.postgres import PASSWORD, postgres
 from tests.support.server import Status
 
@@ -252,3 +252,65 @@ def test_a_killed_run_leaves_the_old_table_or_the_new_one(dialect, mode, after, 
         assert "may or may not have happened" in run.reason
         assert run.set("saved", {"written": 50_000}).resume().wait().status == "completed"
     assert sql("select count(*) from t").iloc[0, 0] == {"replace": 50_000, "append": 50_003}[mode]
+
+
+on_duckdb = pytest.mark.parametrize("dialect", ["duckdb"], indirect=True)
+
+
+@on_duckdb
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(1, Decimal("1.5")), (1, "1.5"), (True, 5), ([1], [1.5]), ({"a": 1}, {"a": 1, "b": 2}), (0.5, 2**53 + 1)],
+)
+def test_a_value_is_never_cut_to_fit_its_column(dialect, first, second):
+    write([{"id": 1, "v": first}])
+    with pytest.raises(RunFailed, match="Nothing was written"):
+        write([{"id": 2, "v": second}])
+
+
+@pytest.mark.parametrize(("first", "second"), [(Decimal("1.10"), Decimal("1234.105")), ([], ["x"]), (0.5, 2), (1, 2.0)])
+def test_a_second_night_fits_the_table_that_the_first_made(dialect, first, second):
+    for id, value in enumerate((first, second)):
+        write([{"id": id, "v": value}])
+    assert str(second).strip("[']").removesuffix(".0") in str(sql("select cast(v as text) from t where id = 1"))
+
+
+def test_a_key_is_compared_in_the_tables_type(dialect):
+    write([{"id": "1", "v": 0}, {"id": "01", "v": 0}])
+    write([{"id": 1, "v": 5}])
+    assert held() == [["01", 0], ["1", 5]]
+
+
+def test_a_night_without_rows_fixes_no_types(dialect, server):
+    graph = answering(server, writer(rows="read"))
+    assert Graph().add(writer()).run({"rows": []})["saved"]["written"] == 0
+    with pytest.warns(agentnb.AgentnbWarning, match="not created yet"):
+        graph.run({"rows": pd.DataFrame({"id": [], "text": []})})
+    graph.run({"rows": pd.DataFrame({"id": [2**53 + 1], "text": ["a"]})})
+    assert held() == [[2**53 + 1, "a", 7]]
+    with pytest.warns(agentnb.AgentnbWarning, match="No row has a value for 'note'"):
+        write(ROWS.assign(note=None), table="u")
+
+
+@on_one
+def test_a_map_over_a_list_is_told_why_it_has_no_key(dialect, server):
+    graph = answering(server, writer(rows="read"))
+    assert graph.run({"rows": []})["saved"]["written"] == 0
+    with pytest.raises(RunFailed, match="Map over a table"):
+        graph.run({"rows": [{"id": 1, "text": "a"}]})
+
+
+@on_one
+@pytest.mark.filterwarnings("ignore:.*went on with gaps")
+def test_gaps_that_a_later_map_hides_are_warned_of(dialect, server):
+    copy = SQL(name="copy", query="select * from read")
+    later = Template(name="later", for_each="copy", template="{{ item.id }}")
+    with pytest.warns(agentnb.AgentnbWarning, match="cannot tell which of its rows are gaps"):
+        answering(server, copy, later, writer(rows="later"), max_failed=0.5).run({"rows": ROWS})
+
+
+@on_one
+def test_the_rows_of_a_subgraph_do_not_replace_each_other(dialect):
+    inner = Graph().add(writer(rows="[item]", mode="replace"))
+    with pytest.raises(RunFailed, match="would replace what the others wrote"):
+        Graph().add(Subgraph(name="each", for_each="rows", graph=inner)).run({"rows": ROWS})

@@ -100,3 +100,10 @@ def test_choices_that_the_run_cannot_use_cost_nothing(server):
     with pytest.raises(RunFailed, match=r"choices of 'topic'.*no label"):
         Graph().add(sorter(choices={"topic": "themes"})).run(rows("a") | {"themes": []})
     assert not server.requests
+
+
+@pytest.mark.parametrize("given", [pd.Series({"late": "A parcel is late"}), pd.Series(["a", "a"]).value_counts()])
+def test_labels_in_an_index_are_not_passed_over(given):
+    for each in (given, given.to_frame()):
+        with pytest.raises(GraphError, match="its index or its values"):
+            sorter(choices={"topic": each})

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from agentnb import LLM, Graph, GraphError, RunFailed
 from agentnb.prompting.citations import Source
+from agentnb.values.outputs import Outputs
 
 TEXT = "Invoice 2041 <b>\fTotal  DUE:\n12.50 for bolts and nuts"
 ROWS = {"rows": pd.DataFrame({"text": [TEXT], "most": [20]}, index=["a.pdf"])}
@@ -64,6 +65,9 @@ def test_what_is_found_is_the_quotation(text, quote):
         ("Café noir", "CAFÉ", True),
         ("Café noir", "cafe", False),
         ("12 50", "1250", False),
+        ("Café noir", "cafénoir", False),
+        ("किताब है", "ताब", False),
+        ("किताब है", "किताब", True),
     ],
 )
 def test_words_are_whole_in_any_script(text, quote, is_found):
@@ -103,3 +107,27 @@ def test_short_outputs_have_dates_and_records(server):
     )
     outputs = "day: date, lines: list[{name: str, amount: float, unit: kg|m, parts: list[{id: int}]}]"
     assert reader(outputs=outputs).run(ROWS)["read"].iloc[0].tolist()[2:] == ["2026-02-03", lines]
+
+
+@pytest.mark.parametrize("labels", ["[0-5)|x", ":-{|x", "{a:1}|{b}"])
+def test_brackets_in_labels_make_no_record(labels):
+    outputs = Outputs(f"a: {labels}, b: list[str], c: (5-9]|:-}}")
+    assert (outputs.names, outputs.labels("a")) == (["a", "b", "c"], labels.split("|"))
+
+
+def test_a_row_without_text_is_asked_once(server):
+    server.replies({"total": 1, "total_quote": "1"})
+    run = reader(cite="item.text").run({"rows": pd.DataFrame({"text": [" "]})})
+    assert (run.evidence("read").found.tolist(), len(server.requests)) == ([False], 1)
+
+
+def test_in_a_loop_the_evidence_is_that_of_the_last_pass(server):
+    server.replies({"total": 1, "total_quote": "2041"}, {"total": 12.5, "total_quote": "12.50"})
+    run = reader(cite="item.text").connect("read", "read", max_iterations=2).run(ROWS)
+    assert (len(server.requests), run.evidence("read").value.tolist()) == (2, [12.5])
+
+
+def test_a_quotation_is_shown_as_found_after_the_table_is_changed(server):
+    server.replies({"total": 12.5, "total_quote": "12.50"})
+    found = reader(cite="item.text").run(ROWS).evidence("read")
+    assert "<mark>12.50</mark>" in found.assign(row=found.row + 1)._repr_html_()

@@ -91,3 +91,10 @@ def test_the_embedded_model_says_how_sure_it_is():
     table = sorter(outputs="topic: refund|card", model=Model("local:135m"), rows_per_call=2)
     table = table.run({"rows": pd.DataFrame({"text": ["I want my money back", "Où est ma carte ?"]})})["sort"]
     assert table.topic_confidence.between(0.05, 0.99999).all()
+
+
+def test_a_label_that_won_the_vote_keeps_its_quotation(server):
+    votes = [("a", "x"), ("a", "y"), ("b", "z"), ("c", "z")]
+    server.replies(*({"p": p, "q": q, "p_quote": "want", "q_quote": "money"} for p, q in votes))
+    run = sorter(outputs="p: a|b|c, q: x|y|z", confidence=4, cite="item.text").run(ROWS)
+    assert sorted(run.evidence("sort").value) == ["a", "z"]

@@ -60,8 +60,14 @@ def _examples(requests: Sequence[Request], prompts: Sequence[str]) -> list[tuple
         turns = [each["content"] for each in parts["messages"][:-1] if each["role"] != "system"]
         each_rows.append(dict.fromkeys(zip(turns[::2], turns[1::2], strict=True)))
     rows = zip(prompts, each_rows, strict=True)
-    withheld = {prompt for prompt, own in rows if all(question != prompt for question, _ in own)}
-    return [example for example in dict.fromkeys(e for own in each_rows for e in own) if example[0] not in withheld]
+    withheld = {_bare(prompt) for prompt, own in rows if all(question != prompt for question, _ in own)}
+    examples = dict.fromkeys(example for own in each_rows for example in own)
+    common = set(examples).intersection(*each_rows)
+    return [example for example in examples if example in common or _bare(example[0]) not in withheld]
+
+
+def _bare(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _asking(prompts: Sequence[str], names: Sequence[str], packing: Packing, has_outputs: bool) -> Message:

@@ -43,6 +43,9 @@ class Room(Protocol):
     def carry(self, task: asyncio.Task[Any]) -> None:
         """`task` takes the place of a row until it ends."""
 
+    def look_if_idle(self) -> None:
+        """Call `on_idle` soon, if it is time for that."""
+
 
 class Seat(NamedTuple):
     """What lets a row join a pack."""
@@ -120,6 +123,8 @@ class Packer:
         if not self._waits[row]:
             self._asides[row] = contextlib.ExitStack()
             self._asides[row].enter_context(self._room.aside())
+        else:  # The room may have been found idle already, before this sample came.
+            self._room.look_if_idle()
         self._waits[row] += 1
         try:
             yield

@@ -58,7 +58,26 @@ def _as_declared(cells: Any, schema: Schema | None) -> Any:
     if kind := schema and _type_of(schema):
         with suppress(pa.ArrowException):
             return cells.cast(kind)
-    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
+    return cells if (kind := _with_text(cells.type)) == cells.type else pa.array(cells.to_pylist(), kind)
+
+
+def _with_text(kind: Any) -> Any:
+    """`kind`, with text wherever no value has told the type."""
+    if pa.types.is_list(kind):
+        return pa.list_(_with_text(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: _with_text(field.type) for field in kind})
+    return pa.string() if pa.types.is_null(kind) else kind
+
+
+def guessed(saving: Saving, rows: pa.Table) -> list[str]:
+    """The columns whose type nothing tells. pandas makes floats or objects of those that have no value."""
+    untold = (
+        name
+        for name, cells in zip(rows.column_names, rows.columns, strict=True)
+        if cells.null_count == len(cells) and not _type_of(saving.declared.get(name, {}))
+    )
+    return [name for name in untold if name in saving.rows and saving.rows[name].dtype in (float, object)]
 
 
 def _type_of(schema: Schema) -> Any:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from agentnb.base.errors import FatalError, NodeError
+from agentnb.base.errors import FatalError, NodeError, brief
 from agentnb.tables.sql.address import Database
 from agentnb.tables.sql.request import Request
 from agentnb.tables.sql.saving.columns import as_json_text, type_name
@@ -20,6 +20,7 @@ from agentnb.tables.sql.values import quoted
 
 _ROWS_AT_ONCE = 50_000
 _BUSY_SECONDS = 60
+_DECIMALS = 9
 
 
 def name(text: str) -> str:
@@ -94,14 +95,37 @@ class DuckDB(Driver):
         return list(map(Column._make, self.connection.execute(query, [schema or "main", own]).fetchall()))
 
     def types(self, rows: pa.Table) -> list[str]:
-        return list(map(str, self.connection.from_arrow(rows).types))
+        # Arrow's decimals are just wide enough for today's values.
+        return [
+            f"DECIMAL(38,{max(kind.scale, min(_DECIMALS, 38 - kind.precision + kind.scale))})"
+            if pa.types.is_decimal(kind)
+            else str(own)
+            for kind, own in zip(rows.schema.types, self.connection.from_arrow(rows).types, strict=True)
+        ]
 
     def load(self, staging: str, rows: pa.Table, like: Sequence[Column]) -> None:
-        for column, cells in zip(like, rows.columns, strict=True):  # DuckDB would round.
-            is_whole = column.type.endswith(("INT", "INTEGER"))
-            if is_whole and pa.types.is_floating(cells.type) and pc.any(pc.not_equal(cells, pc.floor(cells))).as_py():
-                raise NodeError(f"The column {column.name!r} is {column.type}, and some rows have fractions there.")
-        self.connection.register(staging, rows)
+        given = self.connection.from_arrow(rows)
+        for column, kind in zip(like, map(str, given.types), strict=True):
+            if (is_changed := self._changed_by_cast(column, kind)) and (
+                found := given.filter(is_changed).project(f"{name(column.name)}::varchar").limit(1).fetchall()
+            ):
+                raise NodeError(
+                    f"The column {column.name!r} is {column.type}, which cannot hold {brief(found[0][0], 80)}. "
+                    "Alter the table, or convert the rows."
+                )
+        casts = (f"{name(each.name)}::{each.type} as {name(each.name)}" for each in like)
+        self.connection.register(staging, given.project(", ".join(casts)))
+
+    @staticmethod
+    def _changed_by_cast(column: Column, given: str) -> str:
+        """A condition for the values of type `given` that DuckDB would round or cut without a word."""
+        if given == "VARCHAR":  # Other texts are parsed, and may be spelt in many ways.
+            given = "DOUBLE" if column.type.endswith(("INT", "INTEGER")) else column.type
+        is_inexact = given.startswith("DOUBLE") and column.type.startswith(("FLOAT", "DECIMAL"))
+        if given == column.type or column.type in ("VARCHAR", "JSON") or is_inexact:
+            return ""
+        own = f"{name(column.name)}::{given}"
+        return f"{own}::{column.type}::{given} is distinct from {own}"
 
 
 class SQLite(Driver):

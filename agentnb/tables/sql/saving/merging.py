@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from agentnb.base.errors import NodeError, brief, listing, suggest
-from agentnb.tables.sql.saving.columns import typed
+from agentnb.tables.sql.saving.columns import guessed, typed
 from agentnb.tables.sql.saving.drivers import Column, Driver, connected, name
 from agentnb.tables.sql.saving.job import RolledBack, Saving
 
@@ -56,6 +56,11 @@ class _Merge:
             counts["deleted"] = driver.execute(f"delete from {table}")
         if rows is None:
             return counts
+        if not existing and (untold := listing(guessed(saving, rows))):
+            if not rows.num_rows:
+                saving.warn(f"There are no rows to tell the type of {untold}, so {saving.table!r} is not created yet.")
+                return counts
+            saving.warn(f"No row has a value for {untold}, so the new table may have the wrong type there.")
         columns = self._matched(rows.column_names, existing) if existing else self._created(rows)
         staging = f"agentnb_{secrets.token_hex(6)}"
         driver.load(staging, rows.rename_columns([each.name for each in columns]), columns)
