@@ -26,6 +26,7 @@ from agentnb.models.model import Model, ModelField, named_model
 from agentnb.prompting import confidence
 from agentnb.prompting.answering import Checks, Form, Reading
 from agentnb.prompting.choices import Definitions, definitions_in
+from agentnb.prompting.citations import text_of
 from agentnb.prompting.examples import Examples, records_in, right_answer
 from agentnb.prompting.frame import frame
 from agentnb.shortcuts import option as shortcuts
@@ -36,7 +37,6 @@ from agentnb.spec.plan import Plan
 from agentnb.spec.stages import Staging
 from agentnb.spec.workflow import Workflow
 from agentnb.templates.jinja import Expression, Text, expression, template
-from agentnb.templates.wrappers import printed
 from agentnb.values import codec
 from agentnb.values.definition import Export
 from agentnb.values.files import File
@@ -107,7 +107,8 @@ class LLM(AnsweringNode):
                     expression(given)
                 found = {} if isinstance(given, str) else definitions_in(given)
             except (ValueError, GraphError) as error:
-                raise ValueError(f"for {output!r}, {error}") from None
+                advice = " Labels go in a list: ['a', 'b']." * isinstance(given, str)
+                raise ValueError(f"for {output!r}, {error}{advice}") from None
             read[output] = found if any(found.values()) else list(found) or given
         return read
 
@@ -381,7 +382,8 @@ class LLM(AnsweringNode):
         self, context: Context, messages: list[Message], form: Form, agent: Agent | None, packing: Packing | None
     ) -> Reading:
         values, model = context.values, self.named_model(context.workflow)
-        read = partial(form.read, checks=Checks(self.name, self._checks, values), source=self._source(values))
+        checks = Checks(self.name, self._checks, values)
+        read = partial(form.read, checks=checks, source=self._source(values))
         if agent and agent.has_tools:
             tools = await agent.operations(context)
             send = partial(converse, context, messages, tools, max_steps=agent.max_steps, repeat=self.repeat)
@@ -389,7 +391,7 @@ class LLM(AnsweringNode):
             send = partial(context.chat, messages, packing=packing)
         ask = partial(send, model=model, outputs=form.asked, parse=read)
         if self._samples > 1:
-            return await confidence.by_samples(ask, context.model_for(model), self._samples, self.confidences)
+            return await confidence.by_samples(ask, context.model_for(model), self._samples, self.confidences, checks)
         if self.confidence and form.outputs:
             return await confidence.by_logprobs(ask, context.model_for(model), form.outputs, self.confidences)
         reading: Reading = (await ask()).value
@@ -405,4 +407,4 @@ class LLM(AnsweringNode):
         page = item.get("page") if isinstance(item, dict) else None
         if page is None and isinstance(item, dict) and isinstance(item.get("file"), File):
             page = 1  # A whole file of one page has no form feed to tell that.
-        return "" if text is None else printed(text), int(page) if isinstance(page, int | float) else None
+        return text_of(text), int(page) if isinstance(page, int | float) else None
