@@ -27,6 +27,7 @@ VARYING_TEXTS = {
     r"(rows_per_call=.* might save) [^(]*\([^)]*\)": r"\1 <share>",
     # Only a run that takes a while shows its progress.
     r"(?m)^.*: \d+/\d+ nodes \[[\d:]+\].*\n?": "",
+    r"(?m)^improve \S+ \[[\d:]+\].*\n?": "",
 }
 
 
