@@ -43,7 +43,7 @@ bench: .venv/installed-all .venv/installed-bench  ## agentnb beside its peers
 
 .venv-colab/installed: pyproject.toml tests/colab.txt | $(BIN)/pip
 	$(BIN)/python -m venv .venv-colab
-	$(call INSTALL,.venv-colab) --quiet --requirement tests/colab.txt --editable ".[documents,sql]"
+	$(call INSTALL,.venv-colab) --quiet --requirement tests/colab.txt --editable ".[documents,improve,shortcut,sql,trace]"
 	touch $@
 
 $(BIN)/pip:

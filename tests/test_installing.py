@@ -26,7 +26,7 @@ def cluster():
     if not importlib.util.find_spec("distributed"):
         return "tcp://127.0.0.1:9"
     from distributed import Client
-    return Client(processes=False, host="127.0.0.1", dashboard_address=None)
+    return Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None)
 CLAUDE = Model("claude-x", provider="anthropic", base_url="http://127.0.0.1:9", api_key="k")
 """
 # What needs each extra. Nothing answers at these addresses, but getting that far shows that all is installed.

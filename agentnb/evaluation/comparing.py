@@ -16,9 +16,9 @@ from agentnb.base.markup import joined, tag
 from agentnb.evaluation import caveats, reports, statistics
 from agentnb.evaluation.cases import Case, Cases, table_for, unwrapped
 from agentnb.evaluation.expected import right_answers
-from agentnb.evaluation.labels import fingerprint, in_any_order
 from agentnb.evaluation.packing import requests_in
 from agentnb.evaluation.row_pairs import pair
+from agentnb.evaluation.sameness import fingerprint, in_any_order
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.models.model import Model
 from agentnb.record.events import Call

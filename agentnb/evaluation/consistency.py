@@ -17,8 +17,8 @@ from agentnb.base.markup import joined
 from agentnb.engine.controller import Controller
 from agentnb.evaluation import caveats, judges, reports
 from agentnb.evaluation.cases import Case, Cases, Unfinished, table_for, unwrapped
-from agentnb.evaluation.labels import fingerprint, in_any_order
 from agentnb.evaluation.row_pairs import pair
+from agentnb.evaluation.sameness import fingerprint, in_any_order
 from agentnb.evaluation.scoring import warn_of
 from agentnb.evaluation.trials import R, finish, trial_options, without_saving
 from agentnb.models.budget import Budget

@@ -15,7 +15,7 @@ from agentnb.evaluation.labelling.label import Label
 from agentnb.evaluation.labelling.sample import Sample
 from agentnb.evaluation.labelling.stored import Labelled
 from agentnb.evaluation.labelling.tables import check_part, from_table
-from agentnb.evaluation.labels import Labels
+from agentnb.evaluation.sameness import Labels
 from agentnb.evaluation.scoring import Evaluation, Scoring, warn_of
 from agentnb.views.run import Viewable
 from agentnb.views.wording import count

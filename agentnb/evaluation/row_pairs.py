@@ -8,7 +8,7 @@ from typing import Any
 
 from agentnb.base.errors import GraphError, brief, listing
 from agentnb.evaluation.cases import Case, Cases
-from agentnb.evaluation.labels import fingerprint
+from agentnb.evaluation.sameness import fingerprint
 from agentnb.spec.plan import reachable
 
 

@@ -18,7 +18,7 @@ from agentnb.evaluation.cases import Case, Cases, table_for, unwrapped
 from agentnb.evaluation.expected import by_output, right_answers
 from agentnb.evaluation.judges import Mark
 from agentnb.evaluation.labelling.outputs import Output, outputs_in
-from agentnb.evaluation.labels import Labels
+from agentnb.evaluation.sameness import Labels
 from agentnb.models.model import Model
 from agentnb.values.types import Row, is_table, table_of
 from agentnb.views.run import RunView

@@ -11,7 +11,7 @@ from agentnb.evaluation.cases import Cases
 from agentnb.evaluation.labelling.outputs import outputs_in
 from agentnb.evaluation.labelling.sample import Sample
 from agentnb.evaluation.labelling.stored import Labelled
-from agentnb.evaluation.labels import Labels
+from agentnb.evaluation.sameness import Labels
 from agentnb.evaluation.scoring import warn_of
 from agentnb.views.run import Viewable
 

@@ -109,7 +109,7 @@ class Claims:
 
     def doubts(self) -> dict[int, str]:
         """By the `id` of a node: why its cell may be gone."""
-        version, found = saved_version(), {}
+        version, found = saved_version(), dict[int, str]()
         for claim in self._all():
             saved = saved_statements(version) if version and version != claim.saved else None
             if saved is not None and claim.text not in saved:

@@ -46,7 +46,7 @@ def legible(table: pd.DataFrame) -> pd.DataFrame:
 
     def html() -> str | None:
         with pd.option_context("display.max_colwidth", max(pd.get_option("display.max_colwidth") or 10**9, _WIDEST)):
-            usual = type(table)._repr_html_(table)  # type: ignore[operator]
+            usual = type(table)._repr_html_(table)  # type: ignore[attr-defined]
         return usual and str(tag("div", Markup(usual), kind=NO_MATHS))
 
     table = table.copy(deep=False)

@@ -41,7 +41,7 @@ def run_tests(
     file = Path(path).expanduser().absolute()
     document = Entry.read(file, file.name)
     graph = from_data(document.data, file, trust)
-    planned = []
+    planned: list[tuple[str, Any, dict[str, Any]]] = []
     for test in document.list("tests"):
         if test.text("type") != "consistency":
             raise test.error("type", "only consistency tests run here. Score against a dataset with run.evaluate().")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentnb.evaluation.labels import as_written
+from agentnb.evaluation.sameness import as_written
 from agentnb.values.codec import digest_text
 from agentnb.values.files import File, facts_of
 from agentnb.values.identity import hash_of

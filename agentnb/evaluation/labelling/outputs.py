@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from agentnb.base.errors import GraphError, NodeError, brief, suggest
 from agentnb.evaluation.cases import Case, Cases
 from agentnb.evaluation.labelling.label import spelt
-from agentnb.evaluation.labels import as_written, parsed, schemas_of
+from agentnb.evaluation.sameness import as_written, parsed, schemas_of
 from agentnb.spec.node import ITEM, Node
 from agentnb.templates.jinja import expression
 from agentnb.values.outputs import Outputs
