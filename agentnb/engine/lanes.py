@@ -106,7 +106,7 @@ class Lanes:
         except BaseExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
-            self._closed = True
+            self._closed, self.on_idle = True, None
             self._while_quick.close()
 
     def add(self, positions: Iterable[int]) -> None:

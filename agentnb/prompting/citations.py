@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from agentnb.base.errors import NodeError, brief
+from agentnb.base.errors import brief
 from agentnb.templates.wrappers import printed
-from agentnb.values.files import File
 from agentnb.values.outputs import Outputs
 
 INSTRUCTION = (
@@ -67,8 +66,6 @@ class Citations:
 
 def text_of(cited: Any) -> str:
     """What `cite` gave. Several texts are not printed as JSON, where a line end would be an escape."""
-    if isinstance(cited, File):
-        raise NodeError("cite gives a file, and needs its text. For the rows of Files, write cite='item.text'.")
     if isinstance(cited, list | tuple):
         return "\n\n".join(map(text_of, cited))
     return "" if cited is None else printed(cited)

@@ -46,9 +46,7 @@ def _probability(tokens: Tokens, key: str, labels: Iterable[Any]) -> float | Non
     return round(min(math.exp(sum(logprob for _, logprob in tokens_within(tokens, start, end))), 1.0), 6)
 
 
-async def by_samples(
-    ask: Ask, model: Model, count: int, columns: Mapping[str, str], checks: Checks | None = None
-) -> Reading:
+async def by_samples(ask: Ask, model: Model, count: int, columns: Mapping[str, str], checks: Checks) -> Reading:
     """Each label is its commonest. The other outputs are those of the sample that agrees with most of these.
 
     Where that mixture would fail a check, the sample is taken whole.
@@ -59,7 +57,7 @@ async def by_samples(
     votes = {name: [each.value[name] for each in samples] for name in columns}
     voted = {name: max(given, key=given.count) for name, given in votes.items()}
     best = max(samples, key=lambda each: sum(each.value[name] == voted[name] for name in voted))
-    value = best.value | voted if not checks or checks.are_met(best.value | voted) else best.value
+    value = best.value | voted if checks.are_met(best.value | voted) else best.value
     sure = {column: votes[name].count(value[name]) / count for name, column in columns.items()}
     if best.evidence is None:
         return Reading(value | sure)

@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import threading
@@ -6,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
-from agentnb import LLM, Agent, Budget, Graph, GraphError
+from agentnb import LLM, Agent, Budget, Graph, GraphError, Subgraph
 from agentnb.engine.llm.pack_wording import packed
+from agentnb.engine.llm.packs import Packer
 from agentnb.spec.context import Packing
 from tests.support.packs import answering, rows_in
 from tests.support.server import Say, Status
@@ -230,3 +232,14 @@ def test_a_neighbours_examples_do_not_give_a_row_its_own_answer():
     requests = [request("Late  parcel", "other"), request("lost parcel", "late parcel")]
     sent = json.dumps(packed(requests, ["row_1", "row_2"], Packing(2, "", "")))
     assert "answer to other" in sent and "answer to late" not in sent
+
+
+def test_the_packs_of_a_subgraphs_finished_rows_are_not_held(server):
+    def held(each):
+        gc.collect()
+        return sum(type(found) is Packer for found in gc.get_objects())
+
+    inner = Graph().add(numberer(for_each="item", prompt="ticket {{ item }}"))
+    graph = Graph().add(Subgraph(name="each", for_each="parts", graph=inner, concurrency=1), held)
+    before = held(None)
+    assert graph.run({"parts": [[n, n + 10] for n in range(8)]})["held"] - before <= 2

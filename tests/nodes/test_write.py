@@ -314,3 +314,12 @@ def test_the_rows_of_a_subgraph_do_not_replace_each_other(dialect):
     inner = Graph().add(writer(rows="[item]", mode="replace"))
     with pytest.raises(RunFailed, match="would replace what the others wrote"):
         Graph().add(Subgraph(name="each", for_each="rows", graph=inner)).run({"rows": ROWS})
+
+
+@on_duckdb
+def test_what_a_query_read_can_be_written_back(dialect):
+    cells = "1.5::decimal(9,2) d, uuid() u, now() n, interval 1 hour i, {'a': 1} s, map {'k': 1} m, 'a'::enum('a') e"
+    sql(f"create table t as select 1 id, {cells}, 0.1::float f, current_date as day, null::int z")
+    before = sql("select t::text from t").iloc[0, 0]
+    assert write(sql("from t"))["updated"] == 1
+    assert sql("select t::text from t").iloc[0, 0] == before

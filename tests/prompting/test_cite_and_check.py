@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentnb import LLM, Graph, GraphError, RunFailed
+from agentnb import LLM, File, Graph, GraphError, RunFailed
 from agentnb.prompting.citations import Source
 from agentnb.values.outputs import Outputs
 
@@ -131,3 +133,12 @@ def test_a_quotation_is_shown_as_found_after_the_table_is_changed(server):
     server.replies({"total": 12.5, "total_quote": "12.50"})
     found = reader(cite="item.text").run(ROWS).evidence("read")
     assert "<mark>12.50</mark>" in found.assign(row=found.row + 1)._repr_html_()
+
+
+def test_several_texts_can_be_cited_and_a_file_cannot(server):
+    Path("a.txt").write_text("12.50")
+    server.replies({"total": 12.5, "total_quote": "due: 12.50"})
+    with pytest.raises(RunFailed, match="is a file"):
+        reader(cite="item.file").run({"rows": ROWS["rows"].assign(file=File("a.txt"))})
+    assert not server.requests
+    assert reader(cite="['Dear all', item.text]").run(ROWS).evidence("read").found.all()

@@ -98,3 +98,12 @@ def test_a_label_that_won_the_vote_keeps_its_quotation(server):
     server.replies(*({"p": p, "q": q, "p_quote": "want", "q_quote": "money"} for p, q in votes))
     run = sorter(outputs="p: a|b|c, q: x|y|z", confidence=4, cite="item.text").run(ROWS)
     assert sorted(run.evidence("sort").value) == ["a", "z"]
+
+
+def test_a_vote_never_gives_what_a_check_forbids(server):
+    votes = [("a", "x"), ("a", "y"), ("b", "z"), ("c", "z")]
+    server.replies(*({"p": p, "q": q} for p, q in votes))
+    run = sorter(outputs="p: a|b|c, q: x|y|z", confidence=4, check="p != 'a' or q != 'z'").run(ROWS)
+    _, p, q, *sure = run["sort"].iloc[0]
+    assert (p, q) in votes
+    assert sorted(sure) == [0.25, 0.5]

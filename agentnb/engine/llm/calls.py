@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from agentnb.base import threads
 from agentnb.base.errors import NodeError
@@ -17,7 +18,7 @@ from agentnb.base.limits import GRACE_SECONDS
 from agentnb.base.secrets import redact, without_credentials
 from agentnb.base.signals import Skipped, Waiting
 from agentnb.engine.llm.old_requests import earlier_spellings
-from agentnb.engine.llm.packs import Packer, Regroup, Room, Seat
+from agentnb.engine.llm.packs import Packer, Regroup, Seat
 from agentnb.engine.llm.question import Question
 from agentnb.engine.llm.reuse import Replies
 from agentnb.engine.llm.sender import Sender
@@ -60,7 +61,9 @@ class Calls:
         self.sender = Sender(session)
         self._down_until: dict[tuple[str, str], float] = {}
         self._formats: dict[Outputs, dict[str, Any]] = {}
-        self._packers: dict[Room, Packer] = {}
+        self._packers: WeakValueDictionary[int, Packer] = WeakValueDictionary()
+        """By the id of its room, which keeps it. A mapped subgraph has a room for each of its rows."""
+        self._ready: dict[int, asyncio.Task[None]] = {}
         self._committing: set[asyncio.Task[Any] | None] = set()
         self._next_commit: tuple[Future[None], asyncio.Future[None]] | None = None
 
@@ -83,10 +86,11 @@ class Calls:
         packer = self._packer(seat)
         question = Question.of(execution, model, parts, parse)
         flight = self._session.store, question.slot
-        for each in (model, *model.fallback):
-            await self.sender.prices(each)  # Now, so that nothing is awaited between looking and asking.
-        if batches := self.sender.batches:
-            await batches.loaded()
+        if not (ready := self._ready.get(id(model))):
+            ready = self._ready[id(model)] = asyncio.create_task(self._get_ready(model))
+        if not ready.done() or ready.exception():
+            await asyncio.shield(ready)
+        batches = self.sender.batches
         is_submitted = batches and batches.has_own(question.slot, execution.fresh_since)
         while flight in _in_flight:  # Left by a stop, or made by another run.
             is_submitted = False  # That may be collecting this very result.
@@ -107,12 +111,19 @@ class Calls:
             asyncio.get_running_loop().call_later(GRACE_SECONDS if paying else 0, self._give_up, task)
             raise
 
+    async def _get_ready(self, model: Model) -> None:
+        """Beforehand, so that nothing is awaited between looking and asking. Once, so that rows keep their order."""
+        for each in (model, *model.fallback):
+            await self.sender.prices(each)
+        if self.sender.batches:
+            await self.sender.batches.loaded()
+
     def _packer(self, seat: Seat | None) -> Packer | None:
         if not seat or not seat.room or self._session.options.stand_in:
             return None
-        if seat.room not in self._packers:
-            self._packers[seat.room] = Packer(seat, self._send_to_any, self.sender.batches)
-        return self._packers[seat.room]
+        if not (packer := self._packers.get(id(seat.room))):
+            packer = self._packers[id(seat.room)] = Packer(seat, self._send_to_any, self.sender.batches)
+        return packer
 
     def _give_up(self, task: asyncio.Task[Answer]) -> None:
         # One whose reply is being committed stays in flight until that can be found, or a resume would ask again.

@@ -122,7 +122,8 @@ class DuckDB(Driver):
         if given == "VARCHAR":  # Other texts are parsed, and may be spelt in many ways.
             given = "DOUBLE" if column.type.endswith(("INT", "INTEGER")) else column.type
         is_inexact = given.startswith("DOUBLE") and column.type.startswith(("FLOAT", "DECIMAL"))
-        if given == column.type or column.type in ("VARCHAR", "JSON") or is_inexact:
+        holds_all = column.type == "VARCHAR" or any(kind in column.type for kind in ("JSON", "MAP(", "UNION("))
+        if given == column.type or holds_all or is_inexact:
             return ""
         own = f"{name(column.name)}::{given}"
         return f"{own}::{column.type}::{given} is distinct from {own}"
