@@ -11,7 +11,7 @@ from agentnb.base import limits
 from agentnb.base.errors import NodeError, require
 from agentnb.documents import layout
 from agentnb.documents.layout import Piece
-from agentnb.documents.pages import Page, table_row
+from agentnb.documents.pages import Page, span, table_row
 
 _SPACES = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _UNSEEN = {"pPr", "del", "moveFrom", "Fallback"}
@@ -62,12 +62,17 @@ def _text(element: Any) -> str:
     if name == "tr":
         cells = [cell for cell in element.iter("{*}tc") if next(cell.iterancestors("{*}tr")) is element]
         if element.find(".//{*}tbl") is None:
-            return table_row(map(_text, cells)) + "\n"
+            return table_row(text for cell in cells for text in [_text(cell), *[""] * (_span(cell) - 1)]) + "\n"
         return "".join(map(_text, cells))  # It only lays out the tables inside it.
     text = "".join(map(_text, element))
     if name == "p":
         return ("- " if text and element.find("{*}pPr/{*}numPr") is not None else "") + text + "\n"
     return "\n" + text if name == "txbxContent" else text
+
+
+def _span(cell: Any) -> int:
+    merged = cell.find("{*}tcPr/{*}gridSpan")
+    return 1 if merged is None else span(merged.values()[0])
 
 
 def _slide(slide: Any) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 BREAK = "\f"
 """Parts the pages of a text, and stands nowhere else in it."""
 CELL_BREAK = " | "
+_WIDEST = 100
 
 
 class Page(NamedTuple):
@@ -27,6 +28,11 @@ class Outline(NamedTuple):
     """Of an image's largest page."""
     characters: int = 0
     """Of the fullest of a PDF's first pages."""
+
+
+def span(written: str | None) -> int:
+    """How many rows or columns a merged cell covers."""
+    return min(max(int(written), 1), _WIDEST) if written and written.isdecimal() else 1
 
 
 def table_row(cells: Iterable[str]) -> str:

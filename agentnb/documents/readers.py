@@ -12,7 +12,7 @@ from agentnb.base.errors import NodeError
 from agentnb.documents import images, ocr, office, pdf, texts
 from agentnb.documents.pages import BREAK, Outline, Page
 
-VERSION = 1
+VERSION = 2
 """Raise it when a reader gives other text, so that files are read again."""
 VISIBLE = ("pdf", "image")
 """The kinds that a model or a person can look at."""
@@ -31,6 +31,7 @@ _BY_SUFFIX = {
     "mail": "eml mht mhtml",
 }
 _WHOLE = {"html": texts.html_pages, "mail": texts.mail_pages, "text": texts.plain_pages, "office": office.pages}
+_NO_TEXT = "It has a page with no text. If that is in a picture, a chart or a script, save the file as PDF."
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 """With a terminal's colours, as a log has them."""
 
@@ -76,6 +77,8 @@ def pages(data: bytes, suffix: str, first: int, step: int) -> list[list[Any]]:
     for page in found:
         if (size := size + len(page.text)) > limits.READ_CHARACTERS:
             raise NodeError(f"its text is past the limit of {limits.READ_CHARACTERS:,} characters. Split it.")
+        if kind in ("office", "html") and not page.text.strip():
+            page = page._replace(doubt=_NO_TEXT)
         kept.append(list(page._replace(text=_tidy(page.text))))
     return kept
 

@@ -13,7 +13,8 @@ from agentnb.models.backend import Message
 from agentnb.models.model import Model
 from agentnb.spec.context import Context
 from agentnb.templates import file_marks
-from agentnb.values.files import File, as_it_is_now
+from agentnb.values.excerpts import Excerpt
+from agentnb.values.files import File, as_it_is_now, content_in, fixed
 
 
 async def with_files(context: Context, model: Model, messages: list[Message]) -> list[Message]:
@@ -46,6 +47,14 @@ async def _message(context: Context, model: Model, message: Message) -> Message:
         elif (text := "".join(map(str, run))).strip():  # Anthropic refuses a blank part.
             content.append({"type": "text", "text": text})
     return message | {"content": content}
+
+
+async def excerpt_of(context: Context, file: File) -> Excerpt:
+    """All that a prompt gets of it: its text, or each of its pages."""
+    if isinstance(part := await _part(context, file := as_it_is_now(file)), str):
+        return Excerpt(file, part)
+    pages = [fixed(file.path, number, content_in(file)) for number in part.numbers]
+    return Excerpt(file, pages if pages[1:] else [file])
 
 
 async def _part(context: Context, file: File) -> str | Attachment:

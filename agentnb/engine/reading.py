@@ -49,7 +49,8 @@ class Reading:
         if file.page:
             return await self._text_of(file, file.page, await self._page(file, file.page))
         pages = await self._kept(readers.pages, file, 1, 1)
-        return BREAK.join([await self._text_of(file, number, Page(*page)) for number, page in enumerate(pages, 1)])
+        texts = [await self._text_of(file, number, Page(*page)) for number, page in enumerate(pages, 1)]
+        return BREAK.join(texts) if any(texts) else ""
 
     async def _page(self, file: File, number: int) -> Page:
         first = (number - 1) % _STRIDE + 1
@@ -72,7 +73,8 @@ class Reading:
         if page.is_scan and ocr.is_installed():
             text = await self._kept(readers.recognised, file, number) or text
         if page.is_scan and not (text and ocr.is_installed()):
-            example = context.shared((Reading, context.address.node), lambda: file.path)  # One warning serves all.
+            where = file.path if number == 1 else f"page {number} of {file.path}"
+            example = context.shared((Reading, context.address.node), lambda: where)  # One warning serves all.
             remedy = "" if ocr.is_installed() else 'For OCR, run pip install ".[ocr]" in your clone of agentnb. '
             context.warn(
                 f"Node {context.address.node!r} found no text in scans or pictures, such as {example}. {remedy}"

@@ -92,6 +92,8 @@ class Pairs(Node):
     def _side(self, context: Context, source: str, side: int) -> _Side:
         names = [name.split("=")[side].strip() for name in self.on]
         table = table_from(expression(source).evaluate(context.values), source, names[0])
+        if table.empty and {*table} <= {names[0]}:  # A table made of no records has no columns either.
+            table = table.reindex(columns=[*dict.fromkeys(names)])
         names = [whole if whole in table else name for whole, name in zip(self.on, names, strict=True)]
         for name in (name for name in names if name not in table):
             advice = f" If its name differs there, write on='{name}=other'." * bool(side)

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from math import ceil
+from operator import is_not
 from statistics import fmean
 from typing import Any, Self, TypeVar
 
@@ -15,6 +16,7 @@ from agentnb.agents.agent import Agent
 from agentnb.agents.nodes import AnsweringNode
 from agentnb.base.errors import NodeError
 from agentnb.base.signals import Halted, Skipped, Waiting
+from agentnb.engine.attaching import excerpt_of
 from agentnb.models.backend import Message
 from agentnb.models.model import Model
 from agentnb.spec import tags
@@ -24,14 +26,18 @@ from agentnb.spec.plan import Plan
 from agentnb.spec.workflow import Workflow
 from agentnb.templates.jinja import expression, template
 from agentnb.templates.portions import Portions, Texts
+from agentnb.values.excerpts import Excerpt, files_in, with_excerpts
 from agentnb.values.files import File
 from agentnb.values.keys import drawn, ids_by_content
 from agentnb.values.sources import list_from, table_from
-from agentnb.values.types import Row, is_table, rows_of, table_of
+from agentnb.values.types import is_table, rows_of, table_of
 
 T = TypeVar("T")
 ITEMS = "items"
 _AT_ONCE = 16
+_SHORTENINGS = 3
+"""How often the model may be asked in vain for shorter answers."""
+_PROGRESS = 3 / 4
 _USUAL_FAN = 8
 """How many partial answers are taken to fit one prompt, until some have come."""
 _MERGE = (
@@ -52,7 +58,7 @@ class Reduce(AnsweringNode):
     has_prompt = True
     gives_text = True
 
-    over: ExpressionText = Field(description="A list, a table or a text, of any length.")
+    over: ExpressionText = Field(description="A list, a table, a text or a File, of any length.")
     prompt: TemplateText = Field(description="The user message, as a template that reads `items`.")
     size: PositiveInt = Field(description="The most characters that `items` may add to a prompt.")
     combine: TemplateText | None = Field(default=None, description="The prompt for partial answers, as `items`.")
@@ -104,44 +110,44 @@ class Reduce(AnsweringNode):
             yield from super().doubts(plan)
 
     def preview(self, workflow: Workflow, values: dict[str, Any]) -> list[Message] | None:
-        first = next(self._first_prompts(values, lambda phrase: None), None)
-        return None if first is None else self._messages(first)
+        portions, items = self._items(values, lambda phrase: None)
+        unread = with_excerpts(items, {file: Excerpt(file, file.path) for file in files_in(items)})
+        first = next(portions.of(unread), None)
+        return None if first is None else self._messages(portions.prompt(first))
 
     async def run(self, context: Context) -> Any:
         def warn(phrase: str) -> None:
             context.warn(f"Node {context.address.node!r} {phrase}")
 
         sample = None if context.address.rows else context.run.sample
-        prompts = self._first_prompts(context.values, warn, sample, context.run.seed)
-        if not (first := await _listed(context, prompts)):
+        portions, items = await context.blocking(self._items, context.values, warn, sample, context.run.seed)
+        items = await _with_files_read(context, portions, items)  # The prompts' marks last only as long as these.
+        if not (first := await _listed(context, map(portions.prompt, portions.of(items)))):
             raise Skipped(f"there is nothing in {self._source!r} to reduce")
         if len(first) == 1:
             return (await self._ask(context, first, None))[0]
         merging = await context.blocking(self._merging, context.values, warn)
         answers = await self._ask(context, first, merging)
         while len(answers) > 1:
-            if await context.blocking(merging.length, answers) > self.size:
-                answers = await self._shortened(context, answers, merging, warn)
-            portions = await _listed(context, merging.of(answers))
-            if len(portions) >= len(answers):
-                raise NodeError(f"No two partial answers fit in size={self.size:,}. Raise it.")
+            level = await self._mergeable(context, answers, merging)
             # An answer that is left over goes up as it is.
-            prompts = (merging.prompt(each) for each in portions if len(each) > 1)
-            merged = iter(await self._ask(context, await _listed(context, prompts), merging, len(portions)))
-            answers = [next(merged) if len(each) > 1 else each[0] for each in portions]
+            prompts = (merging.prompt(each) for each in level if len(each) > 1)
+            merged = iter(await self._ask(context, await _listed(context, prompts), merging, len(level)))
+            answers = [next(merged) if len(each) > 1 else each[0] for each in level]
         return answers[0]
 
     # Prompts.
 
-    def _first_prompts(
+    def _items(
         self, values: dict[str, Any], warn: Callable[[str], None], sample: int | None = None, seed: int | None = None
-    ) -> Iterator[str]:
+    ) -> tuple[Portions, list[Any]]:
         given, render = expression(self._source).evaluate(values), partial(_render, self.prompt, values, warn)
+        items: list[Any]
+        if isinstance(given, File):
+            return Portions(render, Texts, self.size), [given]
         if isinstance(given, str | None):
-            portions = Portions(render, Texts, self.size)
-            passages = portions.pieces(given) if given and given.strip() else []
-            yield from (portions.prompt([each]) for each in _sampled(passages, sample, seed))
-            return
+            portions, items = Portions(render, Texts, self.size), [given] if given and given.strip() else []
+            return portions, _sampled(portions.pieces(given), sample, seed) if items and sample else items
         if is_table(given):
             table = table_from(given, self._source)
             portions, items = Portions(render, partial(table_of, columns=[*table]), self.size), rows_of(table)
@@ -150,10 +156,10 @@ class Reduce(AnsweringNode):
         items = _sampled(items, sample, seed)
         if gaps := len(items) - len(whole := portions.without_gaps(items)):
             warn(f"left out {gaps:,} of {len(items):,} items, which are missing or lack a cell that its prompt prints.")
-        if portions.prints_files(whole):
-            whole = _with_paths(whole)
-            warn("sends only the paths of the files in its rows, since `size` cannot count a file. Read their `text`.")
-        yield from map(portions.prompt, portions.of(whole))
+        items = list(map(portions.without_repeats, whole))
+        if any(map(is_not, items, whole)):
+            warn("sends only the paths of the files whose `text` it prints. To attach them, print `file` alone.")
+        return portions, items
 
     def _merging(self, values: dict[str, Any], warn: Callable[[str], None]) -> Portions:
         """How partial answers are put to the model. It is made before any is paid for."""
@@ -178,27 +184,42 @@ class Reduce(AnsweringNode):
 
     # Calls.
 
+    async def _mergeable(self, context: Context, answers: list[Any], merging: Portions) -> list[list[Any]]:
+        """The answers in portions, which are fewer by a quarter at least, so that the tree ends soon."""
+        if (length := await context.blocking(merging.length, answers)) <= self.size:
+            return [answers]
+        each_in_parts, attempt = [[answer] for answer in answers], 1
+        while attempt <= _SHORTENINGS:
+            each_in_parts = await self._shortened(context, each_in_parts, merging, attempt)
+            parts = [part for each in each_in_parts for part in each]
+            if len(portions := await _listed(context, merging.of(parts))) <= len(answers) * _PROGRESS:
+                return portions
+            before, length = length, await context.blocking(merging.length, parts)
+            attempt += length >= before * _PROGRESS
+        raise NodeError(
+            f"Its partial answers are too long to merge within size={self.size:,}, and the model does not shorten "
+            "them when asked. Raise size, or give combine=, a prompt that asks for less. "
+            "A new combine= keeps the answers that were paid for."
+        )
+
     async def _shortened(
-        self, context: Context, answers: list[Any], merging: Portions, warn: Callable[[str], None]
-    ) -> list[Any]:
-        """Each in half of `size`, so that any two can be merged. A long one is asked for more briefly, once."""
+        self, context: Context, answers: list[list[Any]], merging: Portions, attempt: int
+    ) -> list[list[Any]]:
+        """Asks again for each that takes over half of `size`. One that fits no prompt comes back in several parts."""
 
-        def cut(answer: Any, size: int) -> Any:
-            if merging.length([answer]) <= size:
-                return answer
-            warn(f"cut the end off partial answers too long for size={self.size:,}. Raise it, or ask for shorter ones.")
-            return merging.beginning(answer, size)
+        def too_long() -> dict[int, list[str]]:
+            long = (at for at, parts in enumerate(answers) if merging.length(parts) > half)
+            return {at: list(map(merging.prompt, merging.of(answers[at]))) for at in long}
 
-        def too_long() -> dict[int, str]:
-            long = (at for at, each in enumerate(answers) if merging.length([each]) > half)
-            return {at: merging.prompt([cut(answers[at], self.size)]) for at in long}
+        def shortest(at: int) -> list[Any]:
+            return min(answers[at], [next(replies) for _ in prompts[at]], key=merging.length)
 
-        between = merging.length(answers[:1] * 2) - 2 * merging.length(answers[:1])
+        between = merging.length(answers[0][:1] * 2) - 2 * merging.length(answers[0][:1])
         half = (self.size - max(between, 0)) // 2
-        prompts, briefly = await context.blocking(too_long), _BRIEFLY.format(words=max(half // 8, 1))
-        shorter = await self._ask(context, [*prompts.values()], merging, len(answers), briefly)
-        shortened = dict(zip(prompts, await _listed(context, (cut(each, half) for each in shorter)), strict=True))
-        return [shortened.get(at, each) for at, each in enumerate(answers)]
+        prompts, briefly = await context.blocking(too_long), _BRIEFLY.format(words=max(half // (8 * attempt), 1))
+        asked = [prompt for each in prompts.values() for prompt in each]
+        replies = iter(await self._ask(context, asked, merging, len(answers), briefly))
+        return await _listed(context, (shortest(at) if at in prompts else each for at, each in enumerate(answers)))
 
     async def _ask(
         self, context: Context, prompts: list[str], merging: Portions | None, width: int = 0, briefly: str = ""
@@ -261,14 +282,18 @@ def _prints_answers(render: Callable[[Any], str], hold: Callable[[list[Any]], An
     return all(mark in prompt for mark in marks.values())
 
 
-def _with_paths(items: list[Any]) -> list[Row]:
-    """Rows of a Files node have each file's text beside it. Any other file would be lost."""
-    if not all(isinstance(item, Row) and "text" in item for item in items):
-        raise NodeError(
-            "Its prompt prints files, which `size` cannot count. "
-            "Reduce the `text` of a Files node, or what an llm node says of each file."
-        )
-    return [Row({name: cell.path if isinstance(cell, File) else cell for name, cell in row.items()}) for row in items]
+async def _with_files_read(context: Context, portions: Portions, items: list[Any]) -> list[Any]:
+    """So that `size` counts the files that the prompt prints, and a long one can go in pieces."""
+    files = await _listed(context, (file for item in items for file in portions.files_printed(item)))
+    if not files:
+        return items
+    excerpts: dict[File, Excerpt] = {}
+
+    async def read(at: int) -> None:
+        excerpts[files[at]] = await excerpt_of(context, files[at])
+
+    await _side_by_side(read, len(files), _AT_ONCE)
+    return await _listed(context, (with_excerpts(item, excerpts) for item in items))
 
 
 def _sampled(items: list[Any], size: int | None, seed: int | None) -> list[Any]:

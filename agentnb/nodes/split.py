@@ -12,6 +12,7 @@ from agentnb.spec.context import Context
 from agentnb.spec.node import ExpressionText, Node, Read
 from agentnb.spec.workflow import Workflow
 from agentnb.templates.jinja import expression
+from agentnb.values.files import File
 from agentnb.values.passages import spans
 from agentnb.values.sources import table_from
 from agentnb.values.types import Row, cells, column_of
@@ -72,16 +73,20 @@ class Split(Node):
 
     def _passages(self, context: Context) -> pd.DataFrame:
         given = expression(self.over).evaluate(context.values)
-        if isinstance(given, str | None):
+        if isinstance(given, str | File | None):
             given = [given] if given else []
         table = table_from(given, self.over, self.column or "text")
+        if table.shape == (0, 0):  # A table made of no records has no columns either.
+            table = table.reindex(columns=[self.column or "text"])
         column = self._column_to_split(table)
         texts = [_text(cell, column, row) for row, cell in enumerate(cells(table[column]))]
         sources: list[int] = []
         added: dict[str, list[Any]] = {"text": [], "start": [], "part": []}
         breaks: list[int | None] = []
+        files = cells(table["file"]) if "file" in table else [None] * len(texts)
         for row, text in enumerate(texts):
-            passed, last, has_pages = 0, 0, "\f" in text
+            # A file of one page has no form feed.
+            passed, last, has_pages = 0, 0, "\f" in text or (bool(text) and isinstance(files[row], File))
             for part, (start, end) in enumerate(spans(text, self.size, self.overlap) if text else [(0, 0)]):
                 passed, last = passed + text.count("\f", last, start), start
                 sources.append(row)
@@ -125,7 +130,8 @@ def _holds_text(column: pd.Series[Any]) -> bool:
 def _text(cell: Any, column: str, row: int) -> str:
     """A spreadsheet gives the answer "42" as a number."""
     if not isinstance(cell, str | int | float | None):
-        raise NodeError(f"Only text can be split, and {column!r} holds {a_kind(cell)} in row {row}.")
+        advice = " Split the `text` that a Files node gives." * isinstance(cell, File)
+        raise NodeError(f"Only text can be split, and {column!r} holds {a_kind(cell)} in row {row}.{advice}")
     return "" if cell is None else str(cell)
 
 

@@ -10,16 +10,20 @@ from typing import Any
 
 from agentnb.base.errors import NodeError, brief
 from agentnb.templates import file_marks
+from agentnb.values.excerpts import Excerpt, files_in, with_excerpts
 from agentnb.values.files import File
-from agentnb.values.passages import Indivisible, beginning, pieces
+from agentnb.values.passages import Indivisible, pieces
 from agentnb.values.types import Row
 
+PICTURE = 5000
+"""How many characters an attached picture or page counts as."""
 
-class Texts(tuple[str, ...]):
+
+class Texts(tuple[Any, ...]):
     """Prints as one text, and loops as a list."""
 
     def __str__(self) -> str:
-        return "\n\n".join(self)
+        return "\n\n".join(map(str, self))
 
 
 class Portions:
@@ -33,14 +37,14 @@ class Portions:
 
     def length(self, items: list[Any]) -> int:
         """How many characters they add to the prompt."""
-        return len(self.prompt(items)) - self._own_length
+        return _length(self.prompt(items)) - self._own_length
 
     @cached_property
     def _own_length(self) -> int:
         """Without even a table's header. If the prompt needs a first item, its own words count as the items'."""
         for nothing in (Texts(), self._hold([])):
             with suppress(NodeError):
-                return len(self._render(nothing))
+                return _length(self._render(nothing))
         return 0
 
     def of(self, items: list[Any]) -> Iterator[list[Any]]:
@@ -71,51 +75,52 @@ class Portions:
 
     def pieces(self, item: Any) -> list[Any]:
         try:
-            return list(pieces(item, self._length_of_one, self.size))
+            return list(pieces(item, lambda piece: self.length([piece]), self.size))
         except Indivisible:
-            raise self._no_room(item) from None
-
-    def beginning(self, item: Any, size: int) -> Any:
-        try:
-            return beginning(item, self._length_of_one, size)
-        except Indivisible:
-            raise self._no_room(item) from None
-
-    def _length_of_one(self, item: Any) -> int:
-        return self.length([item])
-
-    def _no_room(self, item: Any) -> NodeError:
-        return NodeError(
-            f"size={self.size:,} is too small for {brief(repr(item), 60)}, which takes {self.length([item]):,} "
-            "characters of the prompt and cannot be cut short enough. Raise size."
-        )
+            pictures = f" A picture or a page counts as {PICTURE:,}." * bool(self.files_printed(item))
+            raise NodeError(
+                f"size={self.size:,} is too small for {brief(repr(item), 60)}, which takes {self.length([item]):,} "
+                f"characters of the prompt and cannot be cut short enough.{pictures} Raise size."
+            ) from None
 
     def without_gaps(self, items: list[Any]) -> list[Any]:
         """Those that are there, and have every cell that the prompt prints."""
         harmless: set[tuple[Any, ...]] = {()}
+        rows = (item for item in items if isinstance(item, Row))
+        usual = {name: cell for row in rows for name, cell in row.items() if cell is not None}
 
         def is_whole(item: Any) -> bool:
             empty = tuple(name for name, cell in item.items() if cell is None) if isinstance(item, Row) else ()
             if empty not in harmless:
-                try:
-                    self.prompt([item])
-                except NodeError:
-                    return not self._can_print([Row(item | dict.fromkeys(empty, ""))])
+                if not self._can_print(item):  # If filling its cells does not help, the fault is the prompt's.
+                    return not self._can_print(Row(item | {name: usual.get(name, "") for name in empty}))
                 harmless.add(empty)
             return item is not None
 
         return list(filter(is_whole, items))
 
-    def prints_files(self, items: list[Any]) -> bool:
-        """Whether the first item that holds a file adds that to the prompt."""
-        for item in items:
-            own = [each for each in (item.values() if isinstance(item, dict) else [item]) if isinstance(each, File)]
-            if own:
-                return any(part in own for part in file_marks.parts_of(self.prompt([item])))
-        return False
-
-    def _can_print(self, items: list[Any]) -> bool:
+    def _can_print(self, item: Any) -> bool:
         try:
-            return self.length(items) > 0
+            self.prompt([item])
         except NodeError:
             return False
+        return True
+
+    def files_printed(self, item: Any) -> list[File]:
+        """Those of its own that it adds to the prompt."""
+        if not (own := list(files_in(item))):
+            return []
+        printed = {part.path for part in file_marks.parts_of(self.prompt([item])) if isinstance(part, File)}
+        return [file for file in own if file.path in printed]
+
+    def without_repeats(self, item: Any) -> Any:
+        """A row of a Files node holds its document twice. If the prompt prints its `text`, `file` is only a path."""
+        file, text = (item.get("file"), item.get("text")) if isinstance(item, Row) else (None, None)
+        if not isinstance(file, File) or not text or file not in self.files_printed(item):
+            return item
+        is_repeated = self.prompt([item]) != self.prompt([Row(item | {"text": ""})])
+        return with_excerpts(item, {file: Excerpt(file, file.path)}) if is_repeated else item
+
+
+def _length(prompt: str) -> int:
+    return sum(len(part) if isinstance(part, str) else PICTURE for part in file_marks.parts_of(prompt))

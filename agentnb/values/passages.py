@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+
+from agentnb.values.excerpts import Excerpt
 
 # After a paragraph, a sentence, a line, a word. Text from a PDF has a line break in the middle of most sentences.
 _BREAKS = [
@@ -43,7 +46,7 @@ def _belong_together(one: str, two: str) -> bool:
 
 
 def pieces(value: Any, length: Length, size: int) -> Iterator[Any]:
-    """A text, list or record as several of its kind, none with a `length` over `size`.
+    """A text, list, record or excerpt as several of its kind, none with a `length` over `size`.
 
     Each piece of a record has a part of one long field, and all of the short ones.
     """
@@ -54,6 +57,9 @@ def pieces(value: Any, length: Length, size: int) -> Iterator[Any]:
         for name in long:
             parts = pieces(value[name], _as_field(rest, name, length), size)
             yield from (type(value)(rest | {name: part}) for part in parts)
+    elif isinstance(value, Excerpt):
+        cut = partial(Excerpt, value)
+        yield from map(cut, pieces(value.parts, lambda parts: length(cut(parts)), size))
     elif isinstance(value, list) and len(value) == 1:
         yield from ([part] for part in pieces(value[0], lambda part: length([part]), size))
     elif isinstance(value, str | list) and len(value) > 1 and (empty := length(value[:0])) < size:
@@ -65,20 +71,10 @@ def pieces(value: Any, length: Length, size: int) -> Iterator[Any]:
         raise Indivisible
 
 
-def beginning(value: Any, length: Length, size: int) -> Any:
-    """As much of `value` as fits. The long fields of a record share the room."""
-    if not isinstance(value, dict) or length(value) <= size:
-        return next(pieces(value, length, size))
-    kept, long = _long_fields(value, length, size)
-    for done, name in enumerate(long):
-        share = (used := length(kept)) + (size - used) // (len(long) - done)
-        kept[name] = beginning(value[name], _as_field(kept, name, length), share)
-    return kept
-
-
 def _long_fields(record: dict[Any, Any], length: Length, size: int) -> tuple[dict[Any, Any], list[Any]]:
     """`record` with its long fields empty, and their names. The others take at most half of the room."""
     empty = {name: part[:0] for name, part in record.items() if isinstance(part, str | list)}
+    empty |= {name: Excerpt(part, "") for name, part in record.items() if isinstance(part, Excerpt)}
     least = length(bare := type(record)(record | empty))
     if not empty or least >= size:
         raise Indivisible

@@ -18,6 +18,8 @@ from tests.support import documents as make
 from tests.support.server import Status
 from tests.support.vendors import Vendor
 
+pytestmark = pytest.mark.slow  # Files are read in processes of their own.
+
 
 def asking(prompt="Before {{ item.file }} after", model=None, **options):
     return Graph("asking", model=model).add(LLM(name="answer", for_each="rows", prompt=prompt, **options))

@@ -17,6 +17,8 @@ from tests.support import documents as make
 from tests.support.machine import until
 from tests.support.screen import debug  # noqa: F401
 
+pytestmark = pytest.mark.slow  # Files are read in processes of their own.
+
 
 def copies():
     return [each.read_bytes() for each in Path(".agentnb/files").iterdir()]

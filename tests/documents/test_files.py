@@ -14,7 +14,8 @@ from agentnb.documents import processes
 from tests.support import documents as make
 from tests.support.notebook import Notebook
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*went on with gaps")
+# Files are read in processes of their own.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*went on with gaps")]
 WHO = processes.Job(eval, "__import__('os').getpid()", {})
 
 
@@ -174,7 +175,6 @@ def test_it_takes_no_rows_from_elsewhere():
     assert Files(name="f", pattern="*").replace(by="page").key == ("path", "page")
 
 
-@pytest.mark.slow
 def test_a_cluster_reads_the_files():
     from distributed import Client, get_task_stream
 

@@ -7,6 +7,8 @@ from agentnb.documents import ocr
 from tests.support import documents as make
 from tests.support.machine import outside_data
 
+pytestmark = pytest.mark.slow  # Files are read in processes of their own.
+
 TABLE = [("Item", "Note", "Price"), ("Tea pot", "", "12.50"), ("Cup", "two\nlines", "3.00")]
 ROWS = "Item | Note | Price\nTea pot |  | 12.50\nCup | two lines | 3.00"
 
@@ -105,6 +107,36 @@ def test_an_email_gives_its_headers_its_body_and_the_names_of_its_attachments():
     assert text_of(make.written("c.eml", "Subject: No charset\n\nVoilà.")).endswith("Voilà.")
 
 
+def test_a_body_that_is_parted_around_an_attachment_is_read_whole():
+    parts = ["text/html\n\n<p>Before", "application/pdf; name=bill.pdf\n\n%PDF-", "text/html\n\n<p>After"]
+    mixed = "multipart/mixed; boundary=in\n\n" + "".join(f"--in\nContent-Type: {part}\n" for part in parts) + "--in--"
+    twins = "".join(f"--out\nContent-Type: {part}\n" for part in ("text/plain\n\nStub", mixed))
+    mail = f"Subject: Bill\nContent-Type: multipart/alternative; boundary=out\n\n{twins}--out--"
+    assert text_of(make.written("a.eml", mail)) == "Subject: Bill\nAttachments: bill.pdf\n\nBefore\n\nAfter"
+
+
+@pytest.mark.parametrize(
+    ("named", "used", "text"),
+    [("iso-8859-1", "cp1252", "5 €"), ("gb2312", "gbk", "镕基"), ("unknown-8bit", "utf-8", "é")],
+)
+def test_a_body_is_read_in_the_character_set_that_its_sender_meant(named, used, text):
+    mail = f"Content-Type: text/plain; charset={named}\n\n{text}"
+    assert text_of(make.written("a.eml", mail.encode(used))) == text
+
+
+def test_cells_stay_under_their_headings_beside_a_merged_one():
+    rows = "<tr><td rowspan=2>Tea<td>Green<td>2<tr><td>Black<td>3<tr><td colspan=2>Total<td>5"
+    page = f"<table>{rows}</table><table><tr><td><p>Thanks<p>Bye</table>"
+    lines = [line for line in text_of(make.written("a.html", page)).split("\n") if line]
+    assert lines == ["Tea | Green | 2", "| Black | 3", "Total | | 5", "Thanks", "Bye"]
+    merged = '<w:gridSpan w:val="2"/></w:tcPr>'
+    path = make.word("a.docx", table=[("Total", "5")])
+    assert (
+        text_of(make.rewritten(path, "word/document.xml", lambda xml: xml.replace("</w:tcPr>", merged, 1)))
+        == "Total |  | 5"
+    )
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_text_is_the_same_however_it_was_saved(encoding):
     assert text_of(make.written("a.md", "Grüße\r\n  aus Köln\r\n".encode(encoding))) == "Grüße\n  aus Köln"
@@ -125,12 +157,18 @@ def test_a_file_is_known_by_its_content_and_not_only_its_name():
 
 def test_without_ocr_a_scan_says_that_it_has_no_text(monkeypatch):
     monkeypatch.setattr(ocr, "is_installed", lambda: False)
-    for path in (make.pdf("a.pdf", make.picture((10, 10, "Total"))), make.image("a.png")):
+    for path in (make.pdf("a.pdf", *[make.picture((10, 10, "Total"))] * 2), make.image("a.png")):
         with pytest.warns(AgentnbWarning, match=rf"no text in scans or pictures, such as {path}.*\[ocr\]"):
             assert text_of(path) == ""
+    with pytest.warns(AgentnbWarning, match="such as page 2 of b.pdf"):
+        assert text_of(make.pdf("b.pdf", "Cover", make.picture())) == "Cover\f"
 
 
-@pytest.mark.slow
+def test_a_document_of_pictures_says_that_it_has_no_text():
+    with pytest.warns(AgentnbWarning, match="a.html: It has a page with no text"):
+        assert text_of(make.written("a.html", "<img src=scan.png>")) == ""
+
+
 def test_a_scan_that_lay_askew_is_read_with_labels_beside_values():
     lines = (20, 40, "Invoice number"), (650, 40, "A-1742"), (20, 75, "Total due"), (650, 75, "98.50")
     scan = make.picture(*lines, size=(800, 400)).rotate(2, fillcolor="white", resample=3)

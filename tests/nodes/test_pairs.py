@@ -98,6 +98,11 @@ def test_too_few_rows_give_an_empty_table(sides):
     assert paired(*sides).shape == (0, 5)
 
 
+@pytest.mark.parametrize("nothing", [[], pd.DataFrame()], ids=["list", "table"])
+def test_a_side_with_no_records_needs_no_columns(nothing):
+    assert paired(OURS, nothing, on="id, name").empty
+
+
 def test_a_missing_column_is_named():
     with pytest.raises(RunFailed, match=r"'right' has no column 'id' to compare.*on='id=other'"):
         paired(OURS, THEIRS, on="id")

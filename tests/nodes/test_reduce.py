@@ -21,7 +21,9 @@ from agentnb import (
     Split,
     Subgraph,
 )
+from agentnb.documents import ocr
 from agentnb.values.codec import digest_text
+from tests.support import documents as make
 from tests.support.server import Status
 from tests.support.vendors import Vendor
 
@@ -54,10 +56,10 @@ def leaves(answer, prompts):
 
 @given(st.lists(st.integers(0, 90), min_size=1, max_size=30), st.integers(30, 120), st.integers(0, 150), st.booleans())
 @ON_ONE_SERVER
-@pytest.mark.filterwarnings("ignore:.*cut the end off")
+@pytest.mark.slow
 def test_every_item_is_passed_on_exactly_once_in_order_and_within_size(server, lengths, size, padding, as_table):
     server.requests.clear()
-    server.script = lambda request: label(request.prompt) + "." * padding
+    server.script = lambda request: label(request.prompt) + "." * padding * (len(request["messages"]) == 1)
     items = [chr(0x4E00 + n) * (length + 1) for n, length in enumerate(lengths)]
     prompt = "{% for row in items %}{{ row.text }}\n{% endfor %}" if as_table else LINES
     given = pd.DataFrame({"text": items}) if as_table else items
@@ -65,8 +67,9 @@ def test_every_item_is_passed_on_exactly_once_in_order_and_within_size(server, l
     answer = reducing(prompt, size, combine=LINES).run({"given": given}, store=False)["digest"]
 
     reached = leaves(answer[:9], server.prompts)
+    reached = [prompt for prompt in reached if not prompt.isascii()]  # Not the padding of a long answer.
     assert "".join(reached).replace("\n", "") == "".join(items)
-    assert len(reached) == sum("<" not in prompt for prompt in server.prompts)
+    assert len(reached) == sum(not prompt.isascii() for prompt in server.prompts)
     assert max(map(len, server.prompts)) <= size
 
 
@@ -90,6 +93,7 @@ def test_the_header_of_a_table_counts_towards_size(server):
     assert 60 < max(map(len, server.prompts)) <= 70
 
 
+@pytest.mark.slow
 def test_a_row_added_at_the_end_pays_for_one_path(server):
     table, graph = (
         pd.DataFrame({"given": [f"item {n:04}" for n in range(264)]}),
@@ -121,13 +125,31 @@ def test_long_partial_answers_are_asked_for_briefly_and_nothing_is_cut(server):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "reply"), [(None, "word " * 99), ("about: str, all: list[str]", {"about": "x" * 99, "all": ["y"] * 99})]
+    ("outputs", "reply"), [(None, "word " * 30), ("about: str, all: list[str]", {"about": "x" * 99, "all": ["y"] * 9})]
 )
-def test_answers_that_stay_too_long_are_cut_with_a_warning(server, outputs, reply):
+def test_answers_that_stay_too_long_are_an_error_and_are_kept(server, outputs, reply):
     server.replies(reply)
-    with pytest.warns(AgentnbWarning, match="cut the end off partial answers too long for size=100"):
-        assert reducing(size=100, outputs=outputs).run(FORTY)["digest"] == reply
+    with pytest.raises(RunFailed, match=r"too long to merge within size=100.*combine="):
+        reducing(size=100, outputs=outputs).run(FORTY)
     assert max(map(len, server.prompts)) <= 100
+    server.requests.clear()
+
+    reducing(size=100, outputs=outputs, combine="Merge {{ items | length }}").run(FORTY)
+
+    assert server.prompts == ["Merge 4"]
+
+
+def test_an_answer_longer_than_size_is_shortened_in_pieces_and_loses_nothing(server):
+    def script(request):
+        is_first = "item" in request.prompt
+        return label(request.prompt) + " and so on" * 9 * is_first + f" end{request.prompt[7:9]}" * is_first
+
+    server.script = script
+    answer = reducing(size=60).run(FORTY)["digest"]
+    asked, reached = {label(prompt): prompt for prompt in server.prompts}, [answer]
+    for text in reached:
+        reached += [asked[each] for each in re.findall(r"<\w{7}>", text)]
+    assert sorted(re.findall(r"end\d+", "".join(reached))) == [f"end{n:02}" for n in range(0, 40, 6)]
 
 
 def test_combine_reads_the_outputs_of_partial_answers(server):
@@ -183,8 +205,13 @@ def test_each_row_can_reduce_its_own_text(server):
 
 @pytest.mark.parametrize(
     ("given", "prompt"),
-    [([1, 0, 2], LINES), (pd.DataFrame({"n": [1, 0, 2]}), LINES.replace("{{ each", "{{ each.half"))],
-    ids=["list", "table"],
+    [
+        ([1, 0, 2], LINES),
+        (pd.DataFrame({"n": [1, 0, 2]}), LINES.replace("{{ each", "{{ each.half")),
+        (pd.DataFrame({"n": [1, 0, 2]}), "{{ items.half | join('\n') }}{{ '\n' }}"),
+        (pd.DataFrame({"n": [1, 0, 2]}), LINES.replace("{{ each", "{{ each.half + 0")),
+    ],
+    ids=["list", "table", "column", "number"],
 )
 @pytest.mark.filterwarnings("ignore:.*went on with gaps")
 def test_rows_that_failed_above_are_left_out_with_a_warning(server, given, prompt):
@@ -203,18 +230,51 @@ def test_nothing_is_skipped_and_costs_nothing(server, nothing):
     assert (summary.status.tolist(), server.requests) == (["skipped"], [])
 
 
-def test_files_are_not_attached_past_size_and_never_dropped_unsaid(server):
+@pytest.mark.slow
+def test_a_document_whose_text_is_printed_is_not_sent_twice(server):
     Path("a.txt").write_text("One two three. Four five six.")
     graph = Graph().add(
         Files(name="docs", pattern="*.txt"),
         Split(name="passages", over="docs", size=16),
-        Reduce(name="digest", over="passages", prompt="{{ items }}", size=500),
+        Reduce(name="digest", over="passages", prompt="{{ items }} {{ items[0].file.name }}", size=500),
     )
     with pytest.warns(AgentnbWarning, match="only the paths of the files"):
         graph.run()
-    with pytest.raises(RunFailed, match="prints files, which `size` cannot count"):
-        reducing().run({"given": [File("a.txt")]})
     assert [prompt.count("Four five") for prompt in server.prompts] == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["file", "list", "table"])
+def test_a_printed_document_gives_its_text_in_pieces(server, shape):
+    file = File(make.written("a.txt", text := " ".join(FORTY["given"])))
+    given = {"file": file, "list": [file], "table": pd.DataFrame({"id": [7], "letter": [file]})}[shape]
+    each = "each.letter" if shape == "table" else "each"
+    prompt = "{% for each in items %}{{ EACH.name }}:{{ EACH }}{% endfor %}".replace("EACH", each)
+
+    answer = reducing(prompt, combine=LINES).run({"given": given})["digest"]
+
+    assert "".join(leaf.removeprefix("a.txt:") for leaf in leaves(answer, server.prompts)) == text
+    assert max(map(len, server.prompts)) <= 40
+
+
+@pytest.mark.slow
+def test_pictures_and_pages_are_attached_once_each_and_count_towards_size(server, monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: False)
+    make.pdf("in/a.pdf", "one", "two", "three")
+    make.image("in/b.png"), make.image("in/c.png", "blue")
+    server.script = lambda request: "ok"
+    prompt = "{% for row in items %}{{ row.name }} {{ row.file }}{% endfor %}"
+    graph = Graph().add(
+        Files(name="docs", pattern="in/*"),
+        Reduce(name="digest", over="docs", prompt=prompt, size=11_000, concurrency=1),
+    )
+    with pytest.warns(AgentnbWarning, match="no text in scans"):
+        graph.run(), graph.run()
+
+    kinds = [[part["type"] for part in prompt if part["type"] != "text"] for prompt in server.prompts[:-1]]
+    assert kinds == [["file", "file"], ["file"], ["image_url", "image_url"]]
+    with pytest.raises(RunFailed, match=r"too small for.*b.png.*A picture or a page counts as 5,000"):
+        reducing().run({"given": [[File("in/b.png")]]})
 
 
 def test_calls_are_made_side_by_side(server):
@@ -271,6 +331,7 @@ def test_a_replay_needs_no_server(server):
     assert len(server.requests) == 14
 
 
+@pytest.mark.slow
 def test_each_level_goes_as_one_batch():
     vendor = Vendor("chat")
     vendor.script = lambda heard: label(heard.prompt)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentnb import LLM, AgentnbWarning, Files, Graph, GraphError, Python, RunFailed, Split, Template
+from agentnb import LLM, AgentnbWarning, File, Files, Graph, GraphError, Python, RunFailed, Split, Template
 from agentnb.values.passages import spans
 
 TEXTS = st.lists(st.text() | st.sampled_from([" ", "\n", "\n\n", ". ", "\f", "。", "e\u0301", "\ud83d", "word"])).map(
@@ -22,6 +22,7 @@ def split(value, **options):
 
 @given(TEXTS, SIZES)
 @settings(max_examples=300, deadline=None)
+@pytest.mark.slow
 def test_passages_cover_every_character_within_their_size_and_overlap(text, sizes):
     found = list(spans(text, *sizes))
 
@@ -89,6 +90,15 @@ def test_a_passage_has_the_page_on_which_it_starts(page):
     assert split(table, size=12).page.tolist() == [1, 2, 4]
 
 
+def test_a_file_of_one_page_has_its_passages_on_the_first():
+    Path("a.txt").write_text("One two.")
+    assert split(
+        pd.DataFrame({"page": [None], "text": ["One two."], "file": [File("a.txt")]}), size=5
+    ).page.tolist() == [1, 1]
+    with pytest.raises(RunFailed, match="Split the `text` that a Files node gives"):
+        split(File("a.txt"), size=5)
+
+
 def test_a_passage_stays_itself_when_other_rows_come_and_go():
     seen = []
     graph = Graph().add(
@@ -124,6 +134,7 @@ def test_a_row_that_failed_above_passes_as_a_gap(server):
 
 
 @pytest.mark.filterwarnings("ignore::agentnb.AgentnbWarning")
+@pytest.mark.slow
 def test_an_unreadable_file_passes_as_a_gap(server):
     Path("a.pdf").write_bytes(b"%PDF-1.7 damaged")
     Path("b.txt").write_text("One two. Three four.")
@@ -136,7 +147,7 @@ def test_an_unreadable_file_passes_as_a_gap(server):
     assert rows[["name", "_status"]].values.tolist() == [["a.pdf", "skipped"], *[["b.txt", "completed"]] * 2]
 
 
-@pytest.mark.parametrize("nothing", ["", [], LETTERS.iloc[:0]], ids=["text", "list", "table"])
+@pytest.mark.parametrize("nothing", ["", [], LETTERS.iloc[:0], pd.DataFrame()], ids=["text", "list", "table", "bare"])
 def test_nothing_gives_no_rows(nothing):
     passages = split(nothing, size=5)
     assert passages.empty and passages.columns[-3:].tolist() == ["text", "start", "part"]
