@@ -7,7 +7,6 @@ import email.policy
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import product
 from typing import Any
 
 from agentnb.base.errors import GraphError, NodeError, require
@@ -53,16 +52,16 @@ def _html_text(markup: bytes | str) -> str:
 
 def _as_rows(rows: Iterable[Any]) -> None:
     """A merged cell leaves empty ones where it reaches. A lone cell may hold a whole letter, and keeps its lines."""
-    covered: set[tuple[int, int]] = set()
+    free_from: dict[int, int] = {}  # The first row in which each column is not covered.
     for down, row in enumerate(list(rows)):
         if row.select_one("table"):
             continue
         texts: list[str] = []
         for cell in row.select("td, th"):
-            while (down, len(texts)) in covered:
+            while free_from.get(len(texts), 0) > down:
                 texts.append("")
             across, height, width = len(texts), span(cell.attrs.get("rowspan")), span(cell.attrs.get("colspan"))
-            covered.update(product(range(down, down + height), range(across, across + width)))
+            free_from |= dict.fromkeys(range(across, across + width), down + height)
             texts.append(cell.to_text())
         if len(texts) > 1:
             row.set_text(table_row(texts))
