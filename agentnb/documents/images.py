@@ -20,7 +20,7 @@ def opened(data: bytes) -> Any:
         with warnings.catch_warnings(action="ignore"):
             image = pillow.open(io.BytesIO(data), formats=_FORMATS)
     except pillow.UnidentifiedImageError:
-        raise NodeError("it is damaged, or is no picture. Get it again.") from None
+        raise NodeError("it is damaged, or is no picture. Replace it with a sound copy.") from None
     except pillow.DecompressionBombError:
         raise _too_large() from None
     return _at(image, 1)

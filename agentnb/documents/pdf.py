@@ -35,7 +35,7 @@ def _opened(data: bytes) -> Any:
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
             raise NodeError("it is encrypted. Save a copy without the password.") from None
-        raise NodeError("it is damaged, or is no PDF. Get it again.") from None
+        raise NodeError("it is damaged, or is no PDF. Replace it with a sound copy.") from None
     if len(document) > limits.PAGES:
         raise NodeError(f"its {len(document):,} pages are past the limit of {limits.PAGES:,}. Split it.")
     return document

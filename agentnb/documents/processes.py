@@ -74,4 +74,6 @@ def _explained(job: Job) -> Any:
     except NodeError:
         raise
     except Exception as error:  # Each library has errors of its own, and not only those that it names.
-        raise NodeError(f"it is damaged ({brief(error) or type(error).__name__}). Get it again.") from None
+        raise NodeError(
+            f"it is damaged ({brief(error) or type(error).__name__}). Replace it with a sound copy."
+        ) from None

@@ -342,7 +342,10 @@ class Mapping:
             row, first = self._first(NodeStatus.FAILED)
             self._context.note(traceback=first.detail("traceback"))
             past = "" if (most := self._node.max_failed) is None else f", which is past max_failed={most:g}"
-            raise NodeError(f"{failed:,} of {total:,} rows failed{past}. {row}: {first.reason}")
+            # A file that is damaged stays so, however often the run is resumed.
+            is_lasting = isinstance(self._node, Source) and most is None
+            advice = " To go on without such rows, give the node max_failed, such as 0.02." * is_lasting
+            raise NodeError(f"{failed:,} of {total:,} rows failed{past}. {row}: {first.reason}{advice}")
 
     def _first(self, status: NodeStatus) -> tuple[str, Result]:
         rows, session = self._rows, self._session

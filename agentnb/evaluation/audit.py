@@ -117,7 +117,7 @@ class Audit:
         yield _NOT_ACCURACY
 
     def __repr__(self) -> str:
-        saved = "" if self.saved is None else f" It {self._saving[0]} {self._saving[1]}."
+        saved = "" if self.saved is None else f" Over all runs of these rows, it {self._saving[0]} {self._saving[1]}."
         return "\n".join(
             [
                 f"Audit of {reports.named(self._cases)}: the model was asked about {self.asked:,} of {self.rows:,} "

@@ -17,7 +17,7 @@ from agentnb.engine.scheduler import NOT_NEEDED
 from agentnb.engine.state.options import Options
 from agentnb.evaluation.advice import advice
 from agentnb.evaluation.projection import Projected, Projection
-from agentnb.evaluation.rehearsal import Tally, needed_by, rehearse
+from agentnb.evaluation.rehearsal import Tally, needed_by, rehearse, wait_counting
 from agentnb.evaluation.submitted import Submitted
 from agentnb.models.model import Model, checked_model
 from agentnb.record.events import MemoryLog
@@ -63,7 +63,7 @@ def estimate(
     options.batch = bool(batch)
     rehearsal = launch.launch(plan, inputs, options, cache=cache, store=store, paused=True)
     wanted = plan.needed_for(names) if names else plan.nodes.keys()
-    rows = _project(rehearsal, tally, earlier, wanted, lambda holder, node: True)
+    rows = _project(rehearsal, tally, earlier, wanted, lambda holder, node: True, wait_counting)
     for row in rows:
         row.calls, row.tokens = (count if isnan(count) else round(count) for count in (row.calls, row.tokens))
     table = table_of([{name: getattr(row, name) for name in _COLUMNS} for row in rows], list(_COLUMNS))
@@ -112,6 +112,7 @@ def _project(
     earlier: Callable[[], Iterable[Record]],
     wanted: Iterable[str],
     may_run: Callable[[Plan, Node], bool],
+    wait: Callable[[Controller], object] = Controller.wait,
 ) -> list[Projected]:
     plan, tops = rehearsal.plan, set(wanted)
     asked = next((record.callers() for record in earlier()), [])
@@ -120,7 +121,7 @@ def _project(
     needed = needed_by(plan, paying)
     withheld = (path for path, holder, node in plan.walk() if path not in needed or not may_run(holder, node))
     rehearsal.options.withheld = frozenset(withheld)
-    rehearse(rehearsal)
+    rehearse(rehearsal, wait)
     return Projection(RunView(rehearsal), tally, earlier, paying).nodes()
 
 

@@ -120,7 +120,9 @@ class Projection:
             unfinished = max(values - finished, 0) if share is None else _times(values, share)
             projected = self._spending(plan, node, path, now, unfinished, looped=share is not None)
             if failure := next((each for each in (*now.rows, *now.frames) if each.status is NodeStatus.FAILED), None):
-                projected.basis = "; ".join(filter(None, [projected.basis, f"it fails: {brief(failure.reason)}"]))
+                failed = sum(each.status is NodeStatus.FAILED for each in now.rows)
+                what = "it leaves gaps" if failed and node.goes_on_after(failed, sum(now.sizes)) else "it fails"
+                projected.basis = "; ".join(filter(None, [projected.basis, f"{what}: {brief(failure.reason)}"]))
             yield projected
             if inner := plan.inner.get(name):
                 given = sum(result.origin in ("pinned", "set", "cached") for result in results)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from agentnb.base.progress_line import chore
 from agentnb.base.signals import Halted, Waiting
 from agentnb.engine.controller import Controller
 from agentnb.engine.state.options import Caller
@@ -16,7 +17,7 @@ from agentnb.models.attachments import usual_tokens
 from agentnb.models.backend import Message, Reply, Request
 from agentnb.models.model import Model
 from agentnb.record.events import Put
-from agentnb.record.results import PENDING, NodeStatus
+from agentnb.record.results import PENDING, Address, NodeStatus
 from agentnb.spec.node import Node
 from agentnb.spec.plan import Plan
 
@@ -79,11 +80,19 @@ def needed_by(plan: Plan, wanted: set[str], prefix: str = "") -> set[str]:
     return found
 
 
-def rehearse(controller: Controller) -> None:
+def wait_counting(controller: Controller) -> None:
+    """Reading files and choosing examples can take minutes."""
+    with chore("estimating") as tell:
+        while not controller.wait(0.25):
+            rows = (controller.record.rows(Address(name)) for name in controller.plan.nodes)
+            tell(f"{sum(len(each) - each.counts()[NodeStatus.PENDING] for each in rows if each):,} rows looked at")
+
+
+def rehearse(controller: Controller, wait: Callable[[Controller], object]) -> None:
     """Take a paused run as far as it goes for free. Afterwards, what has not begun has no result."""
     with controller.holding():
         controller.start()
-    finish(controller, quietly=True)
+    finish(controller, wait=wait)
     record = controller.record
     for path in controller.options.withheld:
         for address, result in record.latest(path).items():

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import threading
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -24,6 +26,10 @@ Asking = Callable[[], Awaitable[Reply]]
 
 _MOST_TEXTS = 100
 """In one request. Gemini takes no more."""
+_MOST_KEPT, _LONGEST_KEPT = 20_000, 5_000
+
+_kept: OrderedDict[tuple[str, str], Vectors] = OrderedDict()
+_keeping = threading.Lock()
 
 
 def embedding_name(model: Model) -> str:
@@ -34,12 +40,25 @@ def embedding_name(model: Model) -> str:
 def embed(model: Model, texts: list[str]) -> Vectors:
     """A row for each text, outside any run. It blocks."""
     if model.is_local:
-        return _units(local.load_encoder(embedding_name(model)).embed(texts))
+        return _locally(embedding_name(model), texts)
 
     async def send(part: list[str], ask: Asking) -> None:
         await Line(model, Limits.strictest([model])).send(ask, Unwatched(), Attempts(time.time()))
 
     return threads.submit(from_server(model, texts, send)).result()
+
+
+def _locally(name: str, texts: list[str]) -> Vectors:
+    """An estimate, a run and a rerun embed the same rows, so the latest vectors stay in memory."""
+    with _keeping:
+        found = {text: _kept[name, text] for text in texts if (name, text) in _kept}
+    if new := [text for text in dict.fromkeys(texts) if text not in found]:
+        found |= zip(new, _units(local.load_encoder(name).embed(new)), strict=True)
+        with _keeping:
+            _kept.update(((name, text), found[text].copy()) for text in new if len(text) <= _LONGEST_KEPT)
+            while len(_kept) > _MOST_KEPT:
+                _kept.popitem(last=False)
+    return np.array([found[text] for text in texts])
 
 
 async def from_server(model: Model, texts: list[str], send: Callable[[list[str], Asking], Awaitable[None]]) -> Vectors:

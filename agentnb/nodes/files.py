@@ -54,6 +54,10 @@ class Files(Source):
     def output_names(self) -> list[str]:
         return ["text", "file"]
 
+    @property
+    def output_schemas(self) -> dict[str, Any]:
+        return {"page": {"type": "integer"}, "text": {"type": "string"}}
+
     def reads(self) -> Iterable[Read]:
         return map(Read, template(self.pattern).names)
 

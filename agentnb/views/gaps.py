@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from agentnb.base.errors import brief
 from agentnb.record.results import TOLERATED, Address, NodeStatus, Result
 from agentnb.views.run import RunView
+
+_MOST_NAMED, _MOST_READ = 4, 200
 
 
 def gaps(view: RunView) -> list[str]:
@@ -29,7 +32,18 @@ def _told(view: RunView, path: str) -> str:
     return (
         f"Node {path!r} went on with gaps: {failed:,} of {counts.total():,} rows failed. "
         f"The first is {view.row_name(address)}: {reason}"
+    ) + "".join(  # A failure that is new must not hide behind one that is there every night.
+        f"\n  Also {view.row_name(place)}: {brief(each.reason.removeprefix(TOLERATED), 300)}"
+        for place, each in _unlike(result, _failures(view, path))
     )
+
+
+def _unlike(first: Result, failures: Iterator[tuple[Address, Result]]) -> list[tuple[Address, Result]]:
+    """A few that have other reasons."""
+    by_reason = {first.reason: (Address(""), first)}
+    for address, result in islice(failures, _MOST_READ):
+        by_reason.setdefault(result.reason, (address, result))
+    return [*by_reason.values()][1:_MOST_NAMED]
 
 
 def _failures(view: RunView, path: str) -> Iterator[tuple[Address, Result]]:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import agentnb
-from agentnb import LLM, Files, Graph, GraphError, RunFailed
+from agentnb import LLM, Files, Graph, GraphError, RunFailed, Write
 from tests.support.server import Status
 
 ROWS = {"rows": list(range(50))}
@@ -36,6 +36,24 @@ def test_a_file_that_cannot_be_read_is_such_a_row():
     for name, data in {"a.txt": b"fine", "b.pdf": b"%PDF-broken"}.items():
         Path(name).write_bytes(data)
     assert Graph().add(Files(name="all", pattern="[ab].*", max_failed=0.5)).run()["all"].text[0] == "fine"
+
+
+@pytest.mark.slow
+def test_damaged_files_name_the_way_on_and_are_each_named_as_gaps(server):
+    for name, data in {"a.txt": b"fine", "b.pdf": b"%PDF-broken", "c.txt": b""}.items():
+        Path(name).write_bytes(data)
+    graph = Graph().add(
+        files := Files(name="all", pattern="[abc].*"), LLM(name="a", for_each="all", prompt="{{ item.text }}")
+    )
+    with pytest.raises(RunFailed, match="give the node max_failed"):
+        graph.run()
+    graph.add(
+        files.replace(max_failed=0.7), Write(name="w", rows="a", table="t", database="sqlite:///a.db", key="path")
+    )
+    assert "it leaves gaps" in graph.estimate().basis[0]
+    with pytest.warns(agentnb.AgentnbWarning) as warned:
+        graph.run()
+    assert [each for each in warned if "b.pdf" not in str(each.message) or "c.txt" not in str(each.message)] == []
 
 
 @pytest.mark.parametrize("fields", [{"max_failed": 2, "for_each": "rows"}, {"max_failed": 0.1}])

@@ -48,7 +48,7 @@ def test_repeated_skipped_pinned_and_faulty_rows_are_counted_as_they_run(graph, 
     graph.start(inputs, paused=True)
     graph.pin("triage", "other", row=2)
 
-    assert "it fails: 'text' is missing" in estimated(graph, inputs).loc["triage", "basis"]
+    assert "it leaves gaps: 'text' is missing" in estimated(graph, inputs).loc["triage", "basis"]
     assert_exact(graph, server, inputs, {"triage": 2, "reply": 3})
 
 

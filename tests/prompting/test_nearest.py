@@ -49,11 +49,12 @@ def test_a_row_gets_the_examples_most_like_it_but_never_itself(server, embedder)
 
 
 @pytest.mark.slow
-def test_the_local_embeddings_find_a_paraphrase(server):
+def test_the_local_embeddings_find_a_paraphrase_and_are_made_once(server, monkeypatch):
     server.replies({"topic": "close"})
     graph = sorter(examples="known", nearest=1)
     graph.run(inputs := rows("I want to stop banking with you") | {"known": EXAMPLES})
     assert shown(server.requests[0]) == ["close the account"]
+    monkeypatch.delattr("agentnb.models.local.load_encoder")
     assert graph.estimate(inputs).calls.sum() == 0
 
 
