@@ -62,7 +62,7 @@ def main():
         for name in OPTIMISERS:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 right, calls = optimise(name, table, CALLS - 2 * len(test), arguments.replies / "dspy")
-            line(f"DSPy, {name}", right, ours, f"{calls + len(test) * (name != 'no optimiser')} calls")
+            line(f"DSPy, {name}", right, ours, f"{calls + len(test)} calls")
 
 
 if __name__ == "__main__":

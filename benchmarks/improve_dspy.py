@@ -46,10 +46,6 @@ def is_right(example, prediction, *trace):
     return example.topic == prediction.topic
 
 
-def with_feedback(example, prediction, trace=None, name=None, its_trace=None):
-    return dspy.Prediction(score=float(is_right(example, prediction)), feedback=f"The topic is {example.topic!r}.")
-
-
 def nearest(k, program, dev, calls):
     vectors = dspy.Embedder(lambda texts: embed(Model("local"), texts), caching=False)
     return dspy.KNNFewShot(k, dev, vectors, max_bootstrapped_demos=0).compile(program)
@@ -69,20 +65,12 @@ def mipro(program, dev, calls):
     )
 
 
-def gepa(program, dev, calls):
-    half = len(dev) // 2
-    search = dspy.GEPA(with_feedback, max_metric_calls=calls - 2 * half, reflection_lm=dspy.settings.lm, num_threads=1)
-    return search.compile(program, trainset=dev[:half], valset=dev[half:])
-
-
 OPTIMISERS = {
     "LabeledFewShot": lambda program, dev, calls: dspy.LabeledFewShot().compile(program, trainset=dev),
     "KNNFewShot, k=4": partial(nearest, 4),
     "KNNFewShot, k=8": partial(nearest, 8),
     "MIPROv2": mipro,
     "BootstrapFewShot": lambda program, dev, calls: dspy.BootstrapFewShot(is_right).compile(program, trainset=dev),
-    "GEPA": gepa,
-    "no optimiser": lambda program, dev, calls: program,
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median
@@ -22,6 +23,7 @@ from agentnb.record.results import Lost
 from agentnb.spec.node import ITEM
 from agentnb.spec.plan import Plan
 from agentnb.templates.jinja import expression
+from agentnb.values.codec import digest_text
 from agentnb.values.files import File
 from agentnb.values.types import Row, is_table, plain, rows_of, unpacked
 from agentnb.views.run import HasRuns, RunView
@@ -189,14 +191,14 @@ class Task:
         kept, disputed = list[Known](), list[Known]()
         for twins in alike.values():
             answers = {id_of(self.answer(row)) for row in twins}
-            one = min(twins, key=lambda row: (row.part != "test", row.is_picked, id_of(row.inputs)))
+            one = min(twins, key=lambda row: (row.part != "test", row.is_picked, _lot(row)))
             (kept if len(answers) == 1 else disputed).append(one)
         if disputed:
             self.doubts.append(
                 f"Left out, because equal rows have different right answers: {count(len(disputed), 'input')}, "
                 f"such as {brief(disputed[0].inputs, 80)}."
             )
-        return sorted(kept, key=lambda row: (id_of(row.inputs), _words(row.inputs, row.inputs)))
+        return sorted(kept, key=_lot)
 
     def _parts(self, rows: list[Known]) -> tuple[list[Known], list[Known]]:
         dev, test = ([row for row in rows if row.part == part] for part in ("dev", "test"))
@@ -264,6 +266,12 @@ def rows_in(examples: list[Record], rows: list[Known]) -> list[Known | None]:
             indexes[names] = {_words(row.inputs, names): row for row in rows if names}
         found.append(indexes[names].get(_words(shown, names)))
     return found
+
+
+def _lot(row: Known) -> tuple[str, ...]:
+    """A row's place in a random order. The search's steps follow from it, and so which stored replies it finds."""
+    cells = sorted((name, spelt(value)) for name, value in row.inputs.items())
+    return digest_text(json.dumps(cells)), *_words(row.inputs, row.inputs)
 
 
 def _words(values: Mapping[str, Any], names: Iterable[str]) -> tuple[str, ...]:
