@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -46,11 +47,11 @@ def trial_options(node: str, sample: int | None, seed: int | None, model: Any, b
     return Options([node], sample, seed, checked_model(model), limit, ledger, preview=True, pins=False)
 
 
-def finish(*trials: Controller, quietly: bool = False) -> None:
+def finish(*trials: Controller, wait: Callable[[Controller], object] = wait_with_progress) -> None:
     """Wait until they all rest. An interrupt stops them all."""
     try:
         for trial in trials:
-            (Controller.wait if quietly else wait_with_progress)(trial)
+            wait(trial)
     except KeyboardInterrupt:
         for trial in trials:
             trial.stop()

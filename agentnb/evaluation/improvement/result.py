@@ -110,7 +110,7 @@ class Improvement:
         if self._is_changed:
             cell, remark = self._pasted()
             if (lines := len(cell.splitlines())) > _LINES_PRINTED:
-                cell = f"The %%workflow cell to paste has {lines:,} lines: print(result.cell)"
+                cell = f"The %%workflow cell to paste has {lines:,} lines. Print this result's .cell to see it."
             parts += [self.diff, remark, cell]
         return "\n\n".join(filter(None, parts))
 
