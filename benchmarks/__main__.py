@@ -18,6 +18,7 @@ ALL = [
     "read_table",
     "documents",
     "pairs",
+    "write",
 ]
 
 for name in sys.argv[1:] or ALL:

@@ -2,7 +2,8 @@
 
     python -m benchmarks.write
 
-The table holds half of them beforehand. Both start from the same DataFrame, and take turns. It needs PostgreSQL.
+The table holds half of them beforehand, with other values.
+Both start from the same DataFrame, and take turns. It needs PostgreSQL.
 """
 
 import io
@@ -68,7 +69,7 @@ def compare(title, url, connect, own, rows):
             connection.execute("drop table if exists t")
             connection.execute(f"create table t {COLUMNS}")
             connection.commit()
-        directly(rows[::2])
+        directly(rows[::2].assign(text="", topic="", score=0.0))
         start = time.perf_counter()
         way(rows)
         times[way].append(time.perf_counter() - start)

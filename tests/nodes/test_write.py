@@ -71,6 +71,12 @@ def test_an_upsert_twice_leaves_what_once_does(dialect):
         assert held() == [[1, "a"], [2, "B"], [3, "c"], [4, "d"]]
 
 
+def test_a_column_called_rowid_is_like_any_other(dialect):
+    write(pd.DataFrame({"id": [1, 2], "rowid": ["a", "a"]}))
+    write(pd.DataFrame({"id": [2, 1], "rowid": ["b", "c"]}))
+    assert held() == [[1, "c"], [2, "b"]]
+
+
 def test_replace_keeps_the_table_and_append_is_made_once_in_a_run(dialect):
     write(ROWS)
     assert write(ROWS[1:], mode="replace")["deleted"] == 3

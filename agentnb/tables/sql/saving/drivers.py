@@ -68,6 +68,9 @@ class Driver:
         """Make the temporary table `staging` of `rows`, which are to go into the columns `like`."""
         raise NotImplementedError
 
+    def to_update_from(self, staging: str, table: str, is_same: str) -> str:
+        return staging
+
 
 class DuckDB(Driver):
     dialect = "duckdb"
@@ -115,6 +118,10 @@ class DuckDB(Driver):
                 )
         casts = (f"{name(each.name)}::{each.type} as {name(each.name)}" for each in like)
         self.connection.register(staging, given.project(", ".join(casts)))
+
+    def to_update_from(self, staging: str, table: str, is_same: str) -> str:
+        # In any order but the table's own, an update takes some thirty times as long.
+        return f"(select new.* from {staging} as new join {table} as old on {is_same} order by old.rowid)"
 
     @staticmethod
     def _changed_by_cast(column: Column, given: str) -> str:

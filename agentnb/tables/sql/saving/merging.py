@@ -70,7 +70,8 @@ class _Merge:
             keys = [names[rows.column_names.index(each)] for each in saving.key]
             is_same = " and ".join(f"old.{each} = new.{each}" for each in keys)
             if changes := ", ".join(f"{each} = new.{each}" for each in names if each not in keys):
-                driver.execute(f"update {table} as old set {changes} from {staging} as new where {is_same}")
+                source = driver.to_update_from(staging, table, is_same)
+                driver.execute(f"update {table} as old set {changes} from {source} as new where {is_same}")
             new += f" left join {table} as old on {is_same} where old.{keys[0]} is null"
         counts["inserted"] = driver.execute(f"insert into {table} ({', '.join(names)}) {new}")
         return counts | {"written": rows.num_rows, "updated": rows.num_rows - counts["inserted"]}
