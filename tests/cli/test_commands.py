@@ -45,7 +45,8 @@ def test_a_sample_is_called_one_wherever_it_is_listed_resumed_or_scored(cli, tri
 
     assert "sample of 2, seed 1" in cli(*scored).out and cli(*scored, "--json").json["sample"] == 2
     assert [run["sample"] for run in cli("runs", "--json").json] == [2, 2, None]
-    assert [line.split()[-1] for line in cli("runs").out.splitlines()] == ["sample", "2", "2", "paused"]
+    head, *lines = cli("runs").out.splitlines()
+    assert [line[head.index("sample") :][: len("sample")].strip() for line in lines] == ["2", "2", ""]
     resumed = cli("resume", "last", "-q")
     assert "only a sample of 2" in resumed.err and advised(full)[1] in resumed.err
 
