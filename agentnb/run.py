@@ -78,14 +78,17 @@ class Run(Generic[G]):
 
     @property
     def id(self) -> str:
+        """What `open_run` and `agentnb resume` take."""
         return self._record.id
 
     @property
     def graph(self) -> G:
+        """The graph that it follows."""
         return self._graph
 
     @property
     def status(self) -> RunStatus:
+        """Of the run as a whole."""
         return self.view.status
 
     @property
@@ -95,6 +98,7 @@ class Run(Generic[G]):
 
     @property
     def statuses(self) -> dict[str, NodeStatus]:
+        """Each node's status, by name."""
         return {name: self._record.status_of(name) for name in self._plan.nodes}
 
     @property
@@ -394,6 +398,7 @@ class Run(Generic[G]):
         return evidence(self.view, node)
 
     def tool_calls(self, node: str | None = None) -> pd.DataFrame:
+        """A row for each call of a tool, with its arguments and its result or error."""
         return frames.tool_calls(self.view, self.view.listed(node, tools=True))
 
     def questions(self, node: str | None = None, *, answered: bool = False) -> pd.DataFrame:

@@ -120,6 +120,7 @@ class Agent(Resource):
         return self._with_plugins(self.installed | {made.name: made})
 
     def uninstall(self, name: str) -> Self:
+        """Remove the plugin of that name."""
         if name not in self.installed:
             raise GraphError(f"The agent {self.name!r} has no plugin {name!r}.{suggest(name, self.installed)}")
         return self._with_plugins({each: plugin for each, plugin in self.installed.items() if each != name})

@@ -39,16 +39,19 @@ class _Check(NamedTuple):
 
 @dataclass(repr=False)
 class Audit:
-    """Rows that are pinned, set, skipped or failed are outside it."""
+    """What the shortcut of `node` did. Rows that are pinned, set, skipped or failed are outside it."""
 
     node: str
     rows: int
+    """All that the promise covers."""
     asked: int
     """Those that went to the model, the audited ones included."""
     audited: int
+    """Those that were drawn at random for the proof."""
     taken: int
     """Those that the shortcut answered."""
     promised: float
+    """The node's `agreement`."""
     agreement: float
     """The share of `rows` that is estimated to equal what the model would say."""
     low: float
@@ -88,6 +91,7 @@ class Audit:
 
     @cached_property
     def warnings(self) -> list[str]:
+        """What to know beside the figures, such as a label that fares worse than the whole."""
         return [*self._doubts, *self._worse_labels()]
 
     @property

@@ -40,15 +40,15 @@ _RUNS_AT_ONCE = 4
 
 @dataclass(repr=False, eq=False)
 class Consistency(Generic[R]):
-    """`scores["consistency"]` is the share of pairs of runs that agree, averaged over rows.
-
-    `rows` has, for each input, the `answer` that most others agree with, its `score`, and all `answers`.
-    """
+    """How often the answers of `node` agree with one another."""
 
     node: str
     scores: dict[str, Any]
+    """Its `consistency` is the share of pairs of runs that agree, averaged over rows."""
     rows: pd.DataFrame
+    """For each input, the `answer` that most others agree with, its `score`, and all `answers`."""
     runs: list[R]
+    """One for each sample."""
     _cases: Cases
     _notes: list[str]
     _doubts: list[str]

@@ -48,12 +48,15 @@ class _Variant:
 
 @dataclass(repr=False, eq=False)
 class Sweep(Generic[R]):
-    """`table` has a row for each variant. `runs` and `evaluations` are in the same order."""
+    """The variants of a graph side by side, with `node` scored in each."""
 
     node: str
     table: pd.DataFrame
+    """A row for each variant."""
     runs: list[R]
+    """In the order of `table`."""
     evaluations: list[Evaluation | None]
+    """In the same order. `None` where there was no way to score."""
     spent: float | None
     """Dollars that the sweep itself paid, for the shared nodes too but not for a judge."""
     _keys: list[str]

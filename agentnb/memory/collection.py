@@ -36,7 +36,7 @@ class Memory(Resource):
 
     section = "memories"
 
-    name: str = Field(default=DEFAULT, pattern=r"^\S(.*\S)?$")
+    name: str = Field(default=DEFAULT, pattern=r"^\S(.*\S)?$", description="What nodes call it.")
     model: ModelField = Field(default=None, description="The embedding model. By default the embedded MiniLM.")
 
     def __init__(self, name: str | None = None, **fields: Any) -> None:

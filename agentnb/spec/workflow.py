@@ -35,7 +35,7 @@ class Resource(Definition):
     section: ClassVar[str]
     """Its field of `Workflow`, and its key in the JSON."""
 
-    name: str
+    name: str = Field(description="What nodes call it.")
 
     def needs_trust(self, workflow: Workflow) -> Iterable[str]:
         """What it does that an untrusted file may not, as whole sentences without a full stop."""

@@ -45,10 +45,12 @@ class File:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self._path.rpartition("/")[2]
 
     @property
     def page(self) -> int | None:
+        """From 1, or `None` for the whole file."""
         return self._page
 
     def read_bytes(self) -> bytes:

@@ -27,7 +27,7 @@ class ApiKey(Auth):
     env: Variable = Field(description="The environment variable that holds the key.")
     header: str | None = Field(default=None, pattern=r"^[\w-]+$", description="The header that carries the key.")
     query: str | None = Field(default=None, description="The query parameter that carries the key.")
-    level: Literal["user", "service"] = "user"
+    level: Literal["user", "service"] = Field(default="user", description="Whose key it is.")
 
     def __init__(self, env: str | None = None, **fields: Any) -> None:
         super().__init__(**fields if env is None else {"env": env, **fields})
@@ -64,7 +64,7 @@ class Basic(Auth):
 
     kind = "basic"
 
-    user: str | None = None
+    user: str | None = Field(default=None, description="The user name.")
     user_env: Variable | None = Field(default=None, description="The environment variable that holds the user name.")
     password_env: Variable = Field(description="The environment variable that holds the password.")
 

@@ -23,13 +23,13 @@ class OAuth(Auth):
 
     kind = "oauth"
 
-    client_id: str | None = None
+    client_id: str | None = Field(default=None, description="As registered with the provider.")
     client_secret_env: Variable | None = Field(default=None, description="The variable that holds the client's secret.")
-    token_url: Url | None = None
+    token_url: Url | None = Field(default=None, description="Where tokens are issued.")
     authorize_url: Url | None = Field(
         default=None, description="Where a person consents. Without it: client credentials."
     )
-    scopes: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = Field(default=(), description="A list, or one text with spaces between.")
     redirect_uri: Url = Field(default="http://127.0.0.1:8765/callback", description="As registered with the provider.")
     resource: Url | None = Field(default=None, description="The server that the token is for, if the provider asks.")
 
@@ -77,5 +77,6 @@ class OAuth(Auth):
         return None
 
     def sign_out(self) -> None:
+        """Forget the saved secret and the tokens."""
         super().sign_out()
         tokens.forget(self)
