@@ -61,6 +61,8 @@ class Screen:
 
     def open(self, node, tab):
         self.debugger.select(node)
+        if self.run.status != "running":
+            self._painted()  # A tab that is left over from before would not count as chosen.
         title = next(each for each in self._walk(self.debugger, True) if "title" in each._dom_classes)
         until(lambda: f"<b>{node}</b>" in title.value)
         until(lambda: tab in self._all(w.ToggleButtons)[0].options)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from agentnb import Agent, Approval, Graph, Subgraph, Template, Tool
+from agentnb.store.memos import Memos
 from agentnb.widgets.debugger.desk import Desk
 from tests.support.machine import until
 from tests.support.screen import debug  # noqa: F401
@@ -106,6 +107,18 @@ def test_typed_text_follows_its_row_through_a_sort_a_restart_and_a_new_debugger(
     graph.variables["people"] = PEOPLE[::-1]
     clerk = Clerk(debug(graph.run()))
     assert [card["text"] for card in clerk.cards] == ["Dear Cy", "Dear Bob", "Hi Ann"]
+
+
+@pytest.mark.parametrize(("store", "text"), [(True, "Hi Ann"), (False, "Dear Ann")])
+def test_typed_text_outlasts_the_kernel_and_is_what_all_approves(debug, store, text):
+    Clerk(screen := debug(letters().run(store=store))).type(0, "Hi Ann")
+    screen.run.view.store.writer.flush().result()
+    clerk = Clerk(screen := debug(letters().run()))  # Another graph, as after a restart.
+    assert clerk.cards[0]["text"] == text
+    clerk.decide_all("approved")
+    assert list(finished(screen)["sure"]) == [text, "Dear Bob", "Dear Cy"]
+    screen.run.view.store.writer.flush().result()
+    assert not Memos(screen.run.view.store, "draft").are_any()
 
 
 def test_a_click_on_a_question_that_has_since_changed_answers_nothing(debug):

@@ -11,8 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 from agentnb.base.errors import GraphError, brief
 from agentnb.base.markup import plain
@@ -26,6 +25,7 @@ from agentnb.views import previews
 from agentnb.views.paging import whole_text
 from agentnb.views.run import RunView
 from agentnb.widgets.debugger import parts
+from agentnb.widgets.debugger.drafts import Draft, Drafts
 from agentnb.widgets.debugger.driver import Driver
 from agentnb.widgets.debugger.grid import PAGE_ROWS, Download, Grid, Sheet
 from agentnb.widgets.debugger.selection import Selection
@@ -33,21 +33,12 @@ from agentnb.widgets.debugger.selection import Selection
 _LONGEST_FIELD = 5000
 
 
-class Draft(NamedTuple):
-    text: str
-    reason: str
-
-
-_drafts: WeakKeyDictionary[object, dict[str, Draft]] = WeakKeyDictionary()
-"""What has been typed, by graph and question. It outlasts a debugger, whose cell may be run again."""
-
-
 class Desk(Grid):
     _esm = parts.asset("grid.js") + parts.asset("desk.js")
 
     def __init__(self, driver: Driver, download: Download) -> None:
         super().__init__(download, lambda: None)
-        self._driver, self._drafts = driver, _drafts.setdefault(driver.graph, {})
+        self._driver, self._drafts = driver, Drafts(driver.graph)
         self._selection: Selection | None = None
         self._asked: list[tuple[Address, Result]] = []
         self._shown: dict[str, Address] = {}
@@ -94,7 +85,7 @@ class Desk(Grid):
     def _card(self, view: RunView, address: Address, asked: Result, item: Any) -> dict[str, Any]:
         self._shown[key := answer_key(view.record, address, asked)] = address
         answer, original = answer_in(asked), _editable(asked)
-        draft = self._drafts.get(key, Draft(_as_shown(original), ""))
+        draft = self._drafts.find(view, key) or Draft(_as_shown(original), "")
         if answer:
             draft = Draft(answer.get("text", original) if answer["approved"] else draft.text, answer.get("reason", ""))
         fields = (item if isinstance(item, dict) else {ITEM: item}) if address.rows else {}
@@ -125,12 +116,14 @@ class Desk(Grid):
         if message["action"] not in ("type", "approved", "rejected", "waiting"):
             return super().hear(message)
         with self._lock:
+            if (selection := self._selection) is None:
+                return
             if "text" in message:
-                self._drafts[message["keys"][0]] = Draft(message["text"], message["reason"])
-            if message["action"] == "type" or (selection := self._selection) is None:
+                self._drafts.keep(selection.view, message["keys"][0], Draft(message["text"], message["reason"]))
+            if message["action"] == "type":
                 return
             meant = self._meant(selection.view, message)
-            drafts = {key: self._drafts[key] for key in meant or () if key in self._drafts}
+            drafts = {key: draft for key in meant or () if (draft := self._drafts.find(selection.view, key))}
             if message.get("onward") and meant:
                 self._onward = message["number"], next(iter(meant.values()))
         self._driver.do(partial(self._carry_out, selection, message, meant, drafts))
@@ -148,7 +141,10 @@ class Desk(Grid):
         try:
             if meant is None:
                 raise GraphError("The table changed just then, so nothing was answered. Look at it again.")
-            _judge(selection, message, _still_open(selection, meant, only_waiting="text" not in message), drafts)
+            found = _still_open(selection, meant, only_waiting="text" not in message)
+            _judge(selection, message, found, drafts)
+            if message["action"] == "approved":
+                self._drafts.approved(selection.view, found)
         finally:
             self.heard = message["number"]
 
