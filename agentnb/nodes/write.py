@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from agentnb.base.errors import NodeError, listing, suggest
+from agentnb.base.errors import FatalError, NodeError, listing, suggest
 from agentnb.nodes.sql import DatabaseField, database_problems, located
 from agentnb.spec.context import Context, Origin
 from agentnb.spec.node import ColumnNames, ExpressionText, Node, Read
@@ -66,12 +67,14 @@ class Write(Node):
     def problems(self, workflow: Workflow) -> Iterator[str]:
         if not workflow.trusts(self):
             return
-        if unreachable := list(database_problems(self.database, workflow)):
-            yield from unreachable
-        elif (database := located(self.database, workflow)).dialect not in DIALECTS:
-            yield f"can write to DuckDB, SQLite and PostgreSQL, and not to {database.dialect}. Use an sql node there."
-        elif database.dialect != "postgresql" and (not database.file or database.file.is_dir()):
-            yield f"would write to {database.shown}, which is no file and so keeps nothing. Name one: duckdb:///shop.duckdb"
+        with suppress(FatalError):  # It is told below.
+            database = located(self.database, workflow)
+            if database.dialect not in DIALECTS:  # Its driver would be no help.
+                yield f"can write to DuckDB, SQLite and PostgreSQL, and not to {database.dialect}. Use an sql node."
+                return
+            if database.dialect != "postgresql" and (not database.file or database.file.is_dir()):
+                yield f"would write to {database.shown}, which is no file. Name one: duckdb:///shop.duckdb"
+        yield from database_problems(self.database, workflow)
 
     def needs_trust(self, workflow: Workflow) -> Iterator[str]:
         yield f"writes to the database {self.database}"

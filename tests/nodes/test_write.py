@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from urllib.parse import quote
 
+import duckdb
 import pandas as pd
 import pytest
 
@@ -226,6 +227,32 @@ def test_a_loaded_file_needs_trust_and_keeps_no_password(dialect):
 def test_wrong_options_are_refused(fields, message):
     with pytest.raises(GraphError, match=message):
         writer(**fields)
+
+
+@pytest.mark.parametrize(
+    ("database", "message"),
+    [
+        ("mysql://me@127.0.0.1:9/shop", r"and not to mysql. Use an sql node.$"),
+        ("duckdb:///:memory:", "which is no file"),
+        ("env:NO_SUCH_URL", "NO_SUCH_URL is not set"),
+    ],
+)
+def test_a_database_that_cannot_take_the_rows_is_refused_before_the_run(database, message):
+    with pytest.raises(GraphError, match=message):
+        write(ROWS, database=database)
+
+
+@on_one
+def test_duckdb_fetches_nothing_for_a_sqlite_file(dialect, tmp_path, monkeypatch):
+    def unable_to_fetch(*arguments, connect=duckdb.connect, **options):
+        assert not options["config"]["autoinstall_known_extensions"]
+        return connect(*arguments, **options)
+
+    write(ROWS)
+    monkeypatch.setenv("HOME", str(tmp_path))  # Where DuckDB looks for its extensions.
+    monkeypatch.setattr(duckdb, "connect", unable_to_fetch)
+    with pytest.raises(RunFailed, match=r"it is a SQLite file\. Begin its URL with sqlite:"):
+        write(ROWS, database="duckdb:///shop.db")
 
 
 KILLED = """

@@ -107,7 +107,9 @@ def connected(request: Request) -> Iterator[Connection]:
         try:
             connection = _open(file, reads, request.confined)
         except duckdb.Error as error:
-            raise FatalError(f"Cannot open {request.database.shown}: {_summary(error)}") from None
+            is_sqlite = "sqlite_scanner" in str(error)
+            why = "it is a SQLite file. Begin its URL with sqlite: instead." if is_sqlite else _summary(error)
+            raise FatalError(f"Cannot open {request.database.shown}: {why}") from None
         with connection:
             yield connection.execute(_SETTINGS)
 
@@ -116,10 +118,19 @@ def _open(file: Path, reads: bool, confined: bool) -> Connection:
     if confined:  # Locking the settings must not touch a connection of the user's to the same file.
         attach = f"attach {quoted(str(file))} as db (read_only, type duckdb); use db"
         return duckdb.connect().execute(_SETTINGS + attach)
+    if file.exists():
+        _try_without_downloads(file.resolve())
     if reads:  # Leaves the file open to other processes, unless this one already has it open to write.
         with contextlib.suppress(duckdb.ConnectionException):
             return duckdb.connect(file, read_only=True)
     return duckdb.connect(file)
+
+
+@cache
+def _try_without_downloads(file: Path) -> None:
+    """Another engine's file makes DuckDB fetch an extension. Held open so, a user's own connection would be refused."""
+    with contextlib.suppress(duckdb.ConnectionException):  # This process has it open already.
+        duckdb.connect(file, read_only=True, config={"autoinstall_known_extensions": False}).close()
 
 
 def _confine(connection: Connection, folder: Path | None) -> None:
