@@ -156,4 +156,5 @@ def _explain(error: ValidationError, kind: type[BaseModel]) -> Iterator[str]:
         else:
             reasons.setdefault(name, []).append(each["msg"].removeprefix("Value error, ").rstrip("."))
     for name, each_reason in reasons.items():
-        yield f"{name}: {', or '.join(dict.fromkeys(each_reason))}.".removeprefix(": ")
+        said = ", or ".join(dict.fromkeys(each_reason))
+        yield f"{name}: {said}{'' if said.endswith('?') else '.'}".removeprefix(": ")

@@ -84,7 +84,7 @@ def test_choices_travel_in_the_export_with_their_types(server, tmp_path):
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"topik": ["a"]}, "'topik', which is no output. Did you mean 'topic'"),
+        ({"topik": ["a"]}, "'topik', which is no output. Did you mean 'topic'.$"),
         ({"topic": []}, "no label to choose"),
         ({"topic": ["a", None]}, "None is no label"),
         ({"topic": [("a", "one"), ("a", "two")]}, "two definitions"),

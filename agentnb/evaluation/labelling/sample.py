@@ -41,7 +41,7 @@ class Sample:
         if not self.key.labels:
             raise GraphError(
                 f"Node {path!r} has no labels. Make some with {review}.{_elsewhere(run, path)} Say what is right in "
-                "another way with expected={'output': 'column'}, scorer=function, or rubric='...'."
+                "another way with evaluate's expected={'output': 'column'}, scorer=function, or rubric='...'."
             )
         causes = [*self.key.strays(), *self._unusable_ones(), *self.notes()]
         if self.picked:
