@@ -8,13 +8,14 @@ import shutil
 import sys
 import tempfile
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from tests.support.tutorials import NOTEBOOKS, ROOT, environment, fresh_copy, tidy, without_paths
+from tests.support.tutorials import NOTEBOOKS, ROOT, environment, fresh_copy, replies_of, tidy, without_paths
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -24,9 +25,10 @@ EXPORT = "examples/triage.json"
 """The quickstart writes it, and the README runs it."""
 
 
-def executed(path):
+def executed(path, replies):
+    """The notebook after one Run All. The model's replies go to the file `replies`, with those of a second."""
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(
+    client = NotebookClient(
         notebook,
         kernel_name="python3",
         record_timing=False,
@@ -34,7 +36,9 @@ def executed(path):
         coalesce_streams=True,
         extra_arguments=["--log-level=ERROR"],
         resources={"metadata": {"path": path.parent}},
-    ).execute(env=environment(path))
+    )
+    notebook = deepcopy(client.execute(env=environment(path, f"record({str(replies)!r})"), cleanup_kc=False))
+    client.execute(cleanup_kc=True)
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         if cell.cell_type == "code":
@@ -44,14 +48,16 @@ def executed(path):
 
 def save(path, copy):
     export = (copy / EXPORT).read_bytes()
+    (replies := copy / "replies.jsonl").touch()
     try:
-        text = without_paths(executed(copy / "notebooks" / path.name), copy)
+        text = without_paths(executed(copy / "notebooks" / path.name, replies), copy)
     except CellExecutionError as error:
         sys.exit(f"{path.name} failed, and was not saved.\n{error}")
     for folder in (ROOT, Path.home(), Path(sys.prefix), Path(tempfile.gettempdir())):
         if found := re.search(rf"(?<![\w+/]){re.escape(str(folder))}/.*", text):
             sys.exit(f"{path.name} shows a path of this machine, and was not saved:\n{found[0].strip()[:300]}")
     path.write_text(text + "\n", encoding="utf-8")
+    shutil.copy(replies, replies_of(path))
     if (copy / EXPORT).read_bytes() != export:
         shutil.copy(copy / EXPORT, ROOT / EXPORT)
 

@@ -43,6 +43,7 @@ def undeclared(folder, extras):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "extras"),
     [("agentnb", FOR_USERS), ("tests", [*FOR_USERS, "dev"]), ("benchmarks", EXTRAS)],

@@ -1,4 +1,4 @@
-"""Every tutorial gives its saved outputs, on the embedded model, and runs again in the same kernel.
+"""Every tutorial gives its saved outputs from the model's saved replies, and runs again in the same kernel.
 
 After a change to what they show, `make notebooks` saves them anew.
 """
@@ -6,7 +6,6 @@ After a change to what they show, `make notebooks` saves them anew.
 import json
 import subprocess
 import sys
-from functools import cache
 
 import nbformat
 import pytest
@@ -14,7 +13,7 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 import agentnb
 from agentnb.values.plain import for_files
-from tests.support.tutorials import NOTEBOOKS, ROOT, environment, fresh_copy
+from tests.support.tutorials import NOTEBOOKS, ROOT, environment, fresh_copy, replies_of
 
 every_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -24,7 +23,7 @@ def python(*arguments, **options):
     return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
 
-def nbval_twice(path):
+def nbval_twice(path, replies=None):
     """The first Run All is compared with the saved outputs. The second finds the stored replies, and must not fail."""
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -32,27 +31,14 @@ def nbval_twice(path):
     nbformat.write(notebook, path)
     options = ["--nbval", "--nbval-current-env", "--nbval-cell-timeout=280", "-o", f"pythonpath={ROOT.as_posix()}"]
     plugins = ["--disable-plugin-autoload", "-p", "nbval.plugin", "-p", "tests.support.stable_outputs"]
-    return python("pytest", path.name, "-vv", *options, *plugins, cwd=path.parent, env=environment(path))
-
-
-@pytest.fixture(scope="module")
-def checked(tmp_path_factory):
-    """Checks a notebook once, and gives the folder that it ran in."""
-
-    @cache
-    def check(notebook):
-        copy = fresh_copy(tmp_path_factory.mktemp(notebook.stem))
-        done = nbval_twice(copy / "notebooks" / notebook.name)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return copy
-
-    return check
+    return python("pytest", path.name, "-vv", *options, *plugins, cwd=path.parent, env=environment(path, replies))
 
 
 @pytest.mark.slow
 @every_notebook
-def test_it_gives_its_saved_outputs_and_passes_run_all_twice(checked, notebook):
-    checked(notebook)
+def test_it_gives_its_saved_outputs_and_passes_run_all_twice(tmp_path, notebook):
+    done = nbval_twice(fresh_copy(tmp_path) / "notebooks" / notebook.name, f"replay({str(replies_of(notebook))!r})")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.slow
@@ -94,8 +80,11 @@ def test_it_was_saved_whole_and_reads_without_a_kernel(notebook):
 
 
 @pytest.mark.slow
-def test_the_quickstarts_export_gives_its_values_in_another_process_and_folder(checked, tmp_path, monkeypatch):
-    examples = checked(ROOT / "notebooks" / "01_quickstart.ipynb") / "examples"
+def test_on_the_real_model_the_quickstarts_export_gives_its_values_in_another_process(tmp_path, monkeypatch):
+    examples = fresh_copy(tmp_path / "copy") / "examples"
+    (examples / "triage.json").unlink()
+    quickstart = tmp_path / "copy" / "notebooks" / "01_quickstart.ipynb"
+    python("jupyter", "execute", quickstart.name, cwd=quickstart.parent, env=environment(quickstart), check=True)
     export = examples / "triage.json"
     assert export.read_text("utf-8") == (ROOT / "examples" / "triage.json").read_text("utf-8")
 

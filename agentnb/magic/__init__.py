@@ -31,10 +31,12 @@ def register(shell: InteractiveShell) -> None:
 
         The line is KIND NAME [options], and the body is the kind's main field:
 
-            llm, team   a prompt          python     a function, whose parameters name what it reads
-            sql         a query           subgraph   @other_graph, or the path of a file
-            template    Jinja text        approval   a question for a person
-            tool        an instruction
+            llm, team, reduce   a prompt          python     a function, whose parameters name what it reads
+            sql                 a query           subgraph   @other_graph, or the path of a file
+            template            Jinja text        approval   a question for a person
+            tool                an instruction    files      a pattern, such as inbox/*.pdf
+            split               what to split     pairs      the columns to compare
+            write               a table's name
 
         Names make edges: `{{ tickets }}`, `from tickets` and a parameter `tickets` all read the node `tickets`.
         Running the cell again replaces its node.

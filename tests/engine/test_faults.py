@@ -30,6 +30,7 @@ def test_a_passing_fault_is_retried(server, fault):
     assert list(run.calls().retries) == [1]
 
 
+@pytest.mark.slow
 def test_1000_rows_complete_when_30_percent_of_requests_fail(server):
     rng = random.Random(1)
     faults = [Status(429, headers={"retry-after-ms": 5}), Status(500), DROP]

@@ -234,6 +234,7 @@ def test_a_neighbours_examples_do_not_give_a_row_its_own_answer():
     assert "answer to other" in sent and "answer to late" not in sent
 
 
+@pytest.mark.slow
 def test_the_packs_of_a_subgraphs_finished_rows_are_not_held(server):
     def held(each):
         gc.collect()

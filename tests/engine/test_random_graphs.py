@@ -199,6 +199,7 @@ def by_stopping_and_resuming(graph, rng):
     return run.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [by_running, by_stepping, by_stopping_and_resuming])
 def test_the_engine_agrees_with_a_sequential_interpreter(way):
     for seed in range(120):

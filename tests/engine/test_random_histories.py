@@ -180,6 +180,7 @@ class History:
             self.settle_doubts()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_values_are_the_interpreters_and_each_approved_letter_goes_once(seed, server, monkeypatch):
     monkeypatch.setenv("AGENTNB_HOME", "restored afterwards")

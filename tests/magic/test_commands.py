@@ -158,6 +158,7 @@ def test_tab_completes(notebook, text, expected):
     assert completions(notebook, text) == expected
 
 
+@pytest.mark.slow
 def test_tab_still_completes_files_and_python(notebook):
     Path("saved_flow.json").touch()
     assert "saved_flow.json" in completions(notebook, "%workflow load saved_f")

@@ -35,6 +35,7 @@ def pins_after_restart(*cells, path="one.ipynb", node="say"):
         return notebook.graph.pins(node).values.tolist()
 
 
+@pytest.mark.slow
 def test_they_come_back_to_a_real_kernel_after_a_restart(server):
     manager, client = start_new_kernel(env=os.environ | {"JPY_SESSION_NAME": str(Path("one.ipynb").absolute())})
 

@@ -199,6 +199,7 @@ def declared_in_python(kind, fields):
         return error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", own_kinds())
 def test_each_option_works_from_a_cell_survives_the_export_and_shows_in_the_debugger(kind, debug, monkeypatch):
     monkeypatch.setattr("agentnb.magic.cell.show", lambda *_, **__: None)  # A thousand pictures would take a minute.

@@ -208,6 +208,7 @@ def run_the_ordinary():
     print(json.dumps(reasons))
 
 
+@pytest.mark.slow
 def test_unchanged_functions_are_reused_at_once_and_after_a_restart():
     def process(seed):
         root = Path(agentnb.__file__).parents[1]

@@ -67,6 +67,7 @@ def simulate(world, seed):
     return 1 - wrong / rows < agreement - 1e-9, wrong > verdict.bound, len(verdict.taken) / rows
 
 
+@pytest.mark.slow
 def test_over_200_simulations_the_promise_is_broken_in_at_most_one_in_twenty():
     found = {world: np.array([simulate(world, seed) for seed in range(40)]) for world in WORLDS}
     broken, over_the_bound, _ = np.vstack(list(found.values())).sum(axis=0)

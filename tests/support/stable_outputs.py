@@ -1,7 +1,7 @@
 """A pytest plugin that has nbval compare what a reader sees, without what differs from one run to the next.
 
-Times, run ids and pictures are left out everywhere. A real model's free text depends on the processor, so a cell
-that shows some says where: by the tag `varies:COLUMN` in a table, and otherwise by `nbval-ignore-output`.
+Times, run ids and pictures are left out everywhere. A cell that shows anything else that varies says where: by
+the tag `varies:COLUMN` in a table, and otherwise by `nbval-ignore-output`.
 """
 
 import copy

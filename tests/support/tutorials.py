@@ -17,11 +17,19 @@ def fresh_copy(folder):
     return folder
 
 
-def environment(notebook):
-    """No model but the embedded one, and stills in place of widgets."""
+def replies_of(notebook):
+    return ROOT / "tests" / "fixtures" / "replies" / f"{notebook.stem}.jsonl"
+
+
+def environment(notebook, replies=None):
+    """No model but the embedded one, and stills in place of widgets. `replies` is a call of saved_replies.py."""
     providers = ("AGENTNB_", "OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(providers)}
     credentials = str(notebook.parents[1] / "credentials.json")
+    if replies:
+        startup = notebook.parents[1] / "startup.py"
+        startup.write_text(f"__import__('importlib').import_module('tests.support.saved_replies').{replies}", "utf-8")
+        kept |= {"PYTHONSTARTUP": str(startup), "PYTHONPATH": str(ROOT)}
     return kept | {"AGENTNB_STATIC": "1", "AGENTNB_CREDENTIALS": credentials, "JPY_SESSION_NAME": notebook.name}
 
 

@@ -45,6 +45,7 @@ def edit(screen, node, row, field, text, button):
     press(screen, button)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", ["debugger", "_unnamed"])
 def test_the_lines_do_again_what_the_buttons_did(server, monkeypatch, holder):
     with Notebook() as notebook:
