@@ -5,7 +5,7 @@ PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 # Called with the folder of a virtual environment.
 INSTALL ?= $(1)/bin/pip install --disable-pip-version-check
 ON_COLAB := tests/engine tests/store tests/values tests/tables --ignore tests/engine/test_cluster.py
-QUICK ?= tests $(addprefix --ignore tests/,dialects documents plugins shortcuts widgets evaluation/test_improving.py)
+QUICK ?= $(addprefix tests/,engine nodes prompting pycode spec store templates values views test_*.py)
 
 .PHONY: lab test quick colab lint notebooks site bench
 
@@ -16,7 +16,7 @@ test: lint colab  ## Everything that CI checks
 	$(BIN)/$(PYTEST) $(ARGS)
 
 quick: .venv/installed-dev  ## The core's quick tests. QUICK=tests/widgets takes those of another part
-	$(BIN)/$(PYTEST) -m "not slow" $(QUICK) $(ARGS)
+	$(BIN)/$(PYTEST) -m "not slow and not hypothesis" $(QUICK) $(ARGS)
 
 colab: .venv-colab/installed  ## The core's tests and the main job, on the versions that Google Colab has
 	.venv-colab/bin/$(PYTEST) -q -m "not slow" $(ON_COLAB)
