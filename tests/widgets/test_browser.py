@@ -512,3 +512,19 @@ def test_after_a_restart_the_snapshot_stands_in_for_the_widget(screen, notebook)
     expect(screen.cell.locator("img")).to_be_visible()
     expect(screen.cell.get_by_text("model not found")).to_be_hidden()
     expect(screen.cell).to_contain_text("support · completed")
+
+
+def test_text_that_was_only_typed_is_mailed_after_a_restart_of_the_kernel(screen, notebook, mail):
+    cells = MAILING.format(settings=mail.settings) + "people = people[:2]", "debugger = graph.run().debug(); debugger"
+    screen.open(*cells)
+    (text := screen.cell.get_by_label("Text", exact=True)).fill("Half written")
+    until(lambda: notebook.evaluate("len(debugger.run.view.store.read(\"select 1 from memos where kind='draft'\"))"))
+    notebook.page.evaluate("async () => { await window.jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    notebook.wait_for_kernel()
+
+    screen.open(*cells)
+    expect(text).to_have_value("Half written")
+    screen.button("Approve all 2").click()
+    screen.button("Run").click()
+    screen.rests("completed", sent="completed")
+    assert mailed(mail) == {"p000": "Half written", "p001": "Dear p001"}
