@@ -19,6 +19,7 @@ from agentnb.tables.sql.address import Address
 from agentnb.tables.sql.saving import DIALECTS, RolledBack, Saving, save
 from agentnb.templates.jinja import expression
 from agentnb.values.codec import digest
+from agentnb.values.keys import ids_by_key
 from agentnb.values.sources import table_from
 from agentnb.values.types import SKIPPED, is_table, rows_of
 
@@ -92,6 +93,8 @@ class Write(Node):
         saving, left_out = await context.blocking(self._saving, context)
         counts = {"written": 0, "inserted": 0, "updated": 0, "deleted": 0, "left_out": left_out}
         if context.run.is_trial:
+            if saving.key and len(saving.rows):  # So that a sample shows what would fail the full run at its end.
+                await context.blocking(ids_by_key, saving.rows, saving.key)
             context.count_effect("write", "previewed")
             return counts | {"preview": f"{saving.mode} of {len(saving.rows):,} rows to {self.table!r}"}
         if saving.mode == "append":

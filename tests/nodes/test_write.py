@@ -204,6 +204,12 @@ def test_a_sample_an_estimate_and_a_replay_write_nothing(dialect, server):
 
 
 @on_one
+def test_a_sample_finds_a_repeated_key(dialect):
+    with pytest.raises(RunFailed, match="'id'"):
+        Graph().add(writer()).run({"rows": ROWS.assign(id=1)}, sample=3)
+
+
+@on_one
 def test_an_append_whose_rows_change_in_its_run_says_so(dialect, server):
     run = answering(server, writer(rows="read", mode="append")).run({"rows": ROWS[:1]})
     with pytest.warns(agentnb.AgentnbWarning, match="appended once"):
