@@ -65,11 +65,21 @@ def mipro(program, dev, calls):
     )
 
 
+def gepa(program, dev, calls):
+    def judged(example, prediction, trace=None, pred_name=None, pred_trace=None):
+        return dspy.Prediction(score=float(is_right(example, prediction)), feedback=f"The topic is {example.topic}.")
+
+    half = len(dev) // 2
+    search = dspy.GEPA(judged, max_metric_calls=calls - half, reflection_lm=dspy.settings.lm, num_threads=1)
+    return search.compile(program, trainset=dev[:half], valset=dev[half:])
+
+
 OPTIMISERS = {
     "LabeledFewShot": lambda program, dev, calls: dspy.LabeledFewShot().compile(program, trainset=dev),
     "KNNFewShot, k=4": partial(nearest, 4),
     "KNNFewShot, k=8": partial(nearest, 8),
     "MIPROv2": mipro,
+    "GEPA": gepa,
     "BootstrapFewShot": lambda program, dev, calls: dspy.BootstrapFewShot(is_right).compile(program, trainset=dev),
 }
 
