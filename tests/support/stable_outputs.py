@@ -20,7 +20,7 @@ VARYING_TEXTS = {
     r"\b\d{8}-\d{6}-[0-9a-f]{6}\b": "<run id>",
     r"\b\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[\d.+:]*": "<time>",
     r"<?(?<![\w.])\d[\d.,]* ?(ms|s|min)\b": "<duration>",
-    r"(?<=<duration>)\n[-+−]?[\d,]+%": "",  # How one duration compares with another.
+    r"(?<=<duration>)\n([-+−]?[\d,]+%|no change)": "",  # How one duration compares with another.
     r"(?<='bytes': )\d+|[\d,]+(?= bytes>)": "<size>",
     r"(?<=127\.0\.0\.1:)\d+": "<port>",
     # It is measured on the requests that an estimate happens to meet first.
